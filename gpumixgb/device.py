@@ -1,0 +1,195 @@
+"""The one place that chooses between CuPy and NumPy, and that knows of streams and memory pools."""
+
+import json
+import logging
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpumixgb.errors import DeviceError, InputError
+
+Array: TypeAlias = Any
+"""A NumPy or a CuPy array."""
+
+log = logging.getLogger("gpumixgb")
+
+# CuPy's default number of generator states follows the GPU model, and the draws follow that number.
+_GENERATOR_STATES = 1 << 15
+
+
+def on_gpu(array: Array) -> bool:
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def namespace(array: Array) -> Any:
+    """The module, `cupy` or `numpy`, that works on this array."""
+    return import_module("cupy") if on_gpu(array) else np
+
+
+def special(array: Array) -> Any:
+    """The twin of `scipy.special` that works on this array."""
+    return import_module("cupyx.scipy.special" if on_gpu(array) else "scipy.special")
+
+
+def to_host(array: Array) -> np.ndarray:
+    return array.get() if on_gpu(array) else np.asarray(array)
+
+
+@dataclass(frozen=True)
+class Device:
+    """The CPU, or the GPU with this ordinal."""
+
+    ordinal: int | None = None
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.ordinal is not None
+
+    @property
+    def name(self) -> str:
+        return f"cuda:{self.ordinal}" if self.is_gpu else "cpu"
+
+    @property
+    def xp(self) -> Any:
+        return import_module("cupy") if self.is_gpu else np
+
+    def asarray(self, array: Array) -> Array:
+        """The array on this device. Call it inside `current()`."""
+        return self.xp.asarray(array) if self.is_gpu else to_host(array)
+
+    def current(self) -> AbstractContextManager[Any]:
+        """A context in which new arrays are made on this device."""
+        return self.xp.cuda.Device(self.ordinal) if self.is_gpu else nullcontext()
+
+    def generator(self, key: Sequence[int]) -> Any:
+        """A random generator whose draws are a function of the key and the kind of device alone."""
+        seed = np.random.SeedSequence(key[0], spawn_key=key[1:])
+        if not self.is_gpu:
+            return np.random.default_rng(seed)
+        random = self.xp.random
+        return random.Generator(random.Philox4x3210(seed, size=_GENERATOR_STATES))
+
+    @contextmanager
+    def pooled(self) -> Iterator[None]:
+        """Keep the memory that workers free in the driver's pool, and hand it back at the end."""
+        if not (self.is_gpu and _has_pool(self)):
+            yield
+            return
+        runtime = self.xp.cuda.runtime
+        pool, threshold = runtime.deviceGetMemPool(self.ordinal), runtime.cudaMemPoolAttrReleaseThreshold
+        before = runtime.memPoolGetAttribute(pool, threshold)
+        runtime.memPoolSetAttribute(pool, threshold, 2**64 - 1)
+        try:
+            yield
+        finally:
+            runtime.memPoolSetAttribute(pool, threshold, before)
+            runtime.memPoolTrimTo(pool, before)
+
+    @contextmanager
+    def worker(self) -> Iterator[None]:
+        """Put this thread's CuPy and XGBoost work on the thread's own stream, finished on leaving."""
+        if not self.is_gpu:
+            yield
+            return
+        import xgboost
+
+        cuda, pooled = self.xp.cuda, _has_pool(self)
+        with (
+            self.current(),
+            cuda.Stream.ptds,
+            cuda.using_allocator(cuda.malloc_async) if pooled else nullcontext(),
+            xgboost.config_context(use_cuda_async_pool=pooled and not xgboost.build_info()["USE_RMM"]),
+        ):
+            try:
+                yield
+            finally:
+                cuda.Stream.ptds.synchronize()
+
+    def synchronize(self) -> None:
+        """Wait for this thread's stream, before other threads read what it wrote."""
+        if self.is_gpu:
+            self.xp.cuda.get_current_stream().synchronize()
+
+
+CPU = Device()
+
+
+@cache
+def _has_pool(device: Device) -> bool:
+    runtime = device.xp.cuda.runtime
+    return bool(runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryPoolsSupported, device.ordinal))
+
+
+@cache
+def gpu_problem(ordinal: int = 0) -> str | None:
+    """Why this GPU cannot be used, or None when CuPy computes and XGBoost trains on it."""
+    try:
+        import cupy
+    except ImportError as error:
+        return "CuPy is not installed" if error.name == "cupy" else f"CuPy does not load: {error}"
+    try:
+        count = cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        return f"CUDA finds no usable GPU ({error})"
+    if ordinal >= count:
+        return f"there is no cuda:{ordinal}, as CUDA finds {count} GPU(s)"
+
+    import xgboost
+
+    if not xgboost.build_info()["USE_CUDA"]:
+        return "the installed XGBoost was built without CUDA"
+    try:
+        with cupy.cuda.Device(ordinal), warnings.catch_warnings(action="ignore"):
+            rows = cupy.arange(4, dtype=cupy.float32)
+            matrix = xgboost.QuantileDMatrix(rows[:, None], rows)
+            booster = xgboost.train({"device": f"cuda:{ordinal}"}, matrix, 1)
+    except Exception as error:  # The driver, NVRTC and XGBoost share no exception class.
+        return f"a trial fit on cuda:{ordinal} failed ({error})"
+    # XGBoost only warns when it falls back to the CPU.
+    used = json.loads(booster.save_config())["learner"]["generic_param"]["device"]
+    return None if used.startswith("cuda") else "XGBoost cannot use the GPU that CuPy finds"
+
+
+def choose(device: str, holder: Device = CPU) -> Device:
+    """Resolve the `device` option. `holder` is the device that the table is on."""
+    match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device) if isinstance(device, str) else None
+    if not match:
+        raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
+    if device == "cpu":
+        return CPU
+    ordinal = int(match[1]) if match[1] else holder.ordinal or 0
+    problem = gpu_problem(ordinal)
+    if problem is None:
+        return Device(ordinal)
+    if device != "auto":
+        raise DeviceError(
+            f"Cannot run on {device}: {problem}. Run `gpumixgb doctor` for the remedy, or choose the CPU."
+        )
+    _announce_cpu(problem)
+    return CPU
+
+
+@cache
+def _announce_cpu(reason: str) -> None:
+    log.warning("gpumixgb runs on the CPU: %s.", reason)
+
+
+def kernel_source(name: str) -> str:
+    """The CUDA source `name`.cu, which lies inside an installed package and beside a checked-out one."""
+    package = Path(__file__).parent
+    folder = package / "kernels" if (package / "kernels").is_dir() else package.parent / "kernels"
+    return (folder / f"{name}.cu").read_text(encoding="utf-8")
+
+
+@cache
+def kernel(name: str) -> Any:
+    """The `RawKernel` that the source file of the same name defines."""
+    return import_module("cupy").RawKernel(kernel_source(name), name)

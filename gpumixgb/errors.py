@@ -1,0 +1,17 @@
+"""What the package raises and warns with."""
+
+
+class InputError(ValueError):
+    """An option, a table or a file cannot be used as given. The message names the remedy."""
+
+
+class ModelError(InputError):
+    """An analysis model cannot be fitted to these data."""
+
+
+class DeviceError(RuntimeError):
+    """The GPU that was asked for cannot be used."""
+
+
+class PassedThroughWarning(UserWarning):
+    """A column was left as it came: neither filled nor used as a predictor."""

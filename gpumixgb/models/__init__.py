@@ -1,0 +1,1 @@
+"""Design matrices and regression fits, each written once for NumPy and CuPy."""
