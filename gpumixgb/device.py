@@ -193,3 +193,9 @@ def kernel_source(name: str) -> str:
 def kernel(name: str) -> Any:
     """The `RawKernel` that the source file of the same name defines."""
     return import_module("cupy").RawKernel(kernel_source(name), name)
+
+
+def row_chunks(array: Array, rows: int, width: int) -> list[slice]:
+    """Slices that cover the rows in pieces of bounded memory, sized for the device that `array` is on."""
+    step = max(1, (1 << 23 if on_gpu(array) else 1 << 19) // max(width, 1))
+    return [slice(start, start + step) for start in range(0, rows, step)]

@@ -29,8 +29,9 @@ class Kind(Enum):
 class Column:
     """A column as float64 `values`, with NaN for a gap. The last axis runs over the rows.
 
-    A kind with levels holds positions in `labels`, a pandas or cuDF index that may list unused levels.
+    A kind with levels holds positions in `labels`, an index or array that may list unused levels.
     Times, and integers that float64 cannot hold, are counted from `origin`.
+    A `floating` column can store any float, where others take only values that they already hold.
     """
 
     name: Hashable
@@ -38,6 +39,7 @@ class Column:
     values: Array
     labels: Any = None
     origin: int = 0
+    floating: bool = False
 
     @property
     def levels(self) -> list[Any]:

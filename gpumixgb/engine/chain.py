@@ -1,0 +1,89 @@
+"""Algorithm 1 of Deng and Lumley (2022), for one imputation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from gpumixgb.device import Array, Device
+from gpumixgb.methods.initial import initial_fill
+from gpumixgb.methods.mixgb import Mixgb, Step
+from gpumixgb.methods.target import Draw, Target, draw_below
+from gpumixgb.options import Settings
+from gpumixgb.table.matrix import Matrix
+
+
+class Purpose(IntEnum):
+    """What a random stream is for."""
+
+    START = 0
+    BOOTSTRAP = 1
+    COLUMN = 2
+    OUTCOME = 3
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all chains share, and only read. `targets` are in order of increasing missingness."""
+
+    matrix: Matrix
+    targets: Sequence[Target]
+    settings: Settings
+    method: Mixgb
+    device: Device
+    seed: int
+
+    def generator(self, purpose: Purpose, chain: int, iteration: int = 0, column: int = 0) -> Any:
+        return self.device.generator((self.seed, purpose, chain, iteration, column))
+
+    def booster_seed(self, chain: int, iteration: int, column: int) -> int:
+        key = np.random.SeedSequence(self.seed, spawn_key=(chain, iteration, column))
+        return int(key.generate_state(1)[0] >> 1)
+
+    def start(self, chain: int) -> Array:
+        """A chain's own copy of the matrix, filled. The paper's methods give all chains the same fill."""
+        values = self.matrix.values.copy()
+        generator = self.generator(Purpose.START, chain if self.settings.out_of_bag else 0)
+        for target in self.targets:
+            write(values, target, initial_fill(self.settings.initial, values, target, generator))
+        return values
+
+    def resamples(self, chain: int, iteration: int) -> tuple[Array | None, Array | None]:
+        """How often each row is in the bootstrap sample, and in the second one that type 3 matching needs."""
+        if not self.settings.bootstrap:
+            return None, None
+        xp, rows = self.device.xp, len(self.matrix.values)
+        generator = self.generator(Purpose.BOOTSTRAP, chain, iteration if self.settings.out_of_bag else 0)
+
+        def counts() -> Array:
+            return xp.bincount(draw_below(rows, generator.random(rows)), minlength=rows).astype("float32")
+
+        return counts(), counts() if self.settings.pmm_type == 3 else None
+
+    def hidden(self, iteration: int, turn: int) -> list[int]:
+        """The columns that may not predict this turn's target: itself, and any that await a sequential start."""
+        waiting = iteration == 0 and self.settings.initial == "sequential"
+        return [target.index for target in self.targets[turn : None if waiting else turn + 1]]
+
+
+def write(values: Array, target: Target, draw: Draw) -> Array:
+    """Put a draw into the matrix, and return the cells."""
+    cells = target.cells(values, draw)
+    values[:, target.index][target.missing] = cells
+    return cells
+
+
+def run_chain(job: Job, chain: int, report: Callable[[int, int, Draw, Array], None]) -> None:
+    """Impute once. `report` gets the iteration, the target's turn, its draw and its cells after each step."""
+    values = job.start(chain)
+    for iteration in range(job.settings.maxit):
+        counts, donor_counts = job.resamples(chain, iteration)
+        for turn, target in enumerate(job.targets):
+            generator = job.generator(Purpose.COLUMN, chain, iteration, turn)
+            seed = job.booster_seed(chain, iteration, turn)
+            draw = job.method.draw(
+                values, target, Step(job.hidden(iteration, turn), counts, donor_counts, generator, seed)
+            )
+            report(iteration, turn, draw, write(values, target, draw))

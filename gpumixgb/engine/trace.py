@@ -1,0 +1,54 @@
+"""Each chain's means and variances by iteration, and what they say about convergence."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from gpumixgb.table.matrix import Feature
+
+
+@dataclass(frozen=True)
+class Trace:
+    """`means` and `variances` of the imputed cells are chains by iterations by `names`."""
+
+    names: list[Hashable]
+    means: np.ndarray
+    variances: np.ndarray
+
+    @classmethod
+    def empty(cls, m: int) -> "Trace":
+        return cls([], np.empty((m, 0, 0)), np.empty((m, 0, 0)))
+
+    @classmethod
+    def of(cls, features: Sequence[Feature], moments: np.ndarray) -> "Trace":
+        """From means and variances in the matrix's units, which lie along the last axis."""
+        centre, scale = np.array([(feature.centre, feature.scale) for feature in features]).T
+        names = [feature.name for feature in features]
+        return cls(names, centre + scale * moments[..., 0], scale**2 * moments[..., 1])
+
+    def frame(self) -> pd.DataFrame:
+        chain, iteration, column = np.indices(self.means.shape).reshape(3, -1)
+        return pd.DataFrame(
+            {
+                "column": [self.names[index] for index in column],
+                "chain": chain + 1,
+                "iteration": iteration + 1,
+                "mean": self.means.ravel(),
+                "variance": self.variances.ravel(),
+            }
+        )
+
+    def rhat(self) -> dict[Hashable, float]:
+        """Gelman and Rubin's (1992) statistic for the means, without the first third of the iterations."""
+        chains, iterations, _ = self.means.shape
+        if chains < 2 or iterations < 3:
+            return {}
+        kept = self.means[:, iterations // 3 :]
+        kept = kept - kept[:1, :1]
+        length = kept.shape[1]
+        within, between = kept.var(axis=1, ddof=1).mean(axis=0), kept.mean(axis=1).var(axis=0, ddof=1)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio = np.sqrt((length - 1) / length + between / within)
+        return dict(zip(self.names, np.where(within + between == 0, 1.0, ratio).tolist(), strict=True))

@@ -1,0 +1,69 @@
+"""Running tasks side by side on threads, each on its own stream."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from threading import Event
+
+import xgboost  # noqa: F401  (loads the OpenMP runtime that the controller looks for)
+from threadpoolctl import ThreadpoolController
+
+from gpumixgb.device import Device
+
+# Five chains on fewer cores finish sooner together than in uneven waves.
+_FEWEST_WORKERS, _WORKERS_PER_GPU = 5, 8
+
+
+class Stopped(Exception):
+    """Another task has failed, or the user has interrupted."""
+
+
+@cache
+def _pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def available_threads() -> int:
+    """The cores that this process may use, as limited by `OMP_NUM_THREADS` or threadpoolctl."""
+    return min((pool["num_threads"] for pool in _pools().select(user_api="openmp").info()), default=1)
+
+
+class Workers:
+    """A share-out of `cores` among `tasks`: `count` run at once, with `threads` each."""
+
+    def __init__(self, device: Device, tasks: int, cores: int) -> None:
+        most = _WORKERS_PER_GPU if device.is_gpu else max(cores, _FEWEST_WORKERS) if cores > 1 else 1
+        waves = -(-tasks // most)
+        self.count = -(-tasks // waves)
+        self.threads = 1 if device.is_gpu else max(1, cores // self.count)
+        self._device, self._stop = device, Event()
+
+    @contextmanager
+    def open(self) -> Iterator[None]:
+        """The context for all of a run's work. Small matrix products are fastest on the calling thread."""
+        with self._device.pooled(), _pools().limit(limits=1, user_api="blas"):
+            yield
+
+    def check(self) -> None:
+        """Tasks call this between steps, so that all end soon after one fails."""
+        if self._stop.is_set():
+            raise Stopped
+
+    def run(self, task: Callable[[int], None], tasks: int) -> None:
+        """Call task(0), task(1), ... and raise the first failure."""
+
+        def work(number: int) -> None:
+            self.check()
+            with self._device.worker():
+                task(number)
+
+        self._device.synchronize()
+        with ThreadPoolExecutor(self.count, "gpumixgb") as pool:
+            try:
+                futures = [pool.submit(work, number) for number in range(tasks)]
+                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                    future.result()
+            except BaseException:
+                self._stop.set()
+                raise

@@ -1,0 +1,147 @@
+"""The m completed tables."""
+
+import operator
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from gpumixgb.device import Array, Device, choose
+from gpumixgb.engine.trace import Trace
+from gpumixgb.errors import InputError
+from gpumixgb.table.adapters import Table, wrap
+from gpumixgb.table.column import Column
+from gpumixgb.table.completions import LEAD, Completions, Stacked
+
+if TYPE_CHECKING:
+    from gpumixgb.pooling import Pooled
+
+
+class Imputations:
+    """The m completed tables, each built on demand as the kind of table that went in.
+
+    Attributes
+    ----------
+    device
+        Where the work ran, and where `pool` fits: "cpu" or "cuda:N".
+    seed
+        The seed that repeats the run, drawn at random if none was given.
+    filled
+        The number of cells filled, by column.
+    passed_through
+        The columns that were neither filled nor used, each with the reason.
+    """
+
+    def __init__(
+        self,
+        completions: Completions,
+        device: Device,
+        trace: Trace,
+        seed: int | None,
+        passed_through: Mapping[Hashable, str],
+    ) -> None:
+        self._completions, self._device, self._trace = completions, device, trace
+        self.device, self.seed = device.name, seed
+        self.filled, self.passed_through = completions.counts(), dict(passed_through)
+
+    @classmethod
+    def from_long(cls, frame: Any, device: str = "auto") -> "Imputations":
+        """Imputations made elsewhere, stacked with mice's `.imp` column and, optionally, its `.id`.
+
+        Rows whose `.imp` is 0 are the incomplete table, and are left out. `device` is where `pool` fits.
+        """
+        table = wrap(frame)
+        with table.device.current():
+            stacked = Stacked(table)
+        return cls(stacked, choose(device, table.device), Trace.empty(stacked.m), None, {})
+
+    def __len__(self) -> int:
+        return self._completions.m
+
+    def __getitem__(self, index: int | slice) -> Any:
+        """The completed table with this number, counted from 0; or a list of them."""
+        if isinstance(index, slice):
+            return [self[number] for number in range(len(self))[index]]
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"There are {len(self)} imputations, numbered from 0, so none is {index}.")
+        with self._table.device.current():
+            return self._completions.one(index % len(self))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[number] for number in range(len(self)))
+
+    def long(self) -> Any:
+        """All completed tables, stacked, after the columns `.imp` (1 to m) and `.id` (row position, 1 to n)."""
+        if taken := [name for name in LEAD if name in self._completions.names]:
+            raise InputError(f"The table has a column {taken[0]!r}, which the long form adds. Rename it.")
+        with self._table.device.current():
+            return self._completions.long()
+
+    def donors(self, name: Hashable) -> Array | None:
+        """For one column, the row that each cell's value comes from: an m by n array of positions.
+
+        It is None for a column that got new values, as floats do with no matching.
+        """
+        with self._table.device.current():
+            return self._completions.donors(self._table.position(name, "donors"))
+
+    @property
+    def trace(self) -> pd.DataFrame:
+        """The mean and variance of each column's imputed cells, by chain and iteration."""
+        return self._trace.frame()
+
+    @property
+    def rhat(self) -> dict[Hashable, float]:
+        """R-hat of each column's chain means: near 1 when chains agree. It needs 2 chains and 3 iterations."""
+        return self._trace.rhat()
+
+    def pool(
+        self,
+        formula: str,
+        family: str = "gaussian",
+        *,
+        weights: Any = None,
+        cluster: Any = None,
+        subset: Any = None,
+    ) -> "Pooled":
+        """Fit a model to each completed table, on the device, and combine the fits by Rubin's rules.
+
+        Parameters
+        ----------
+        formula
+            Such as "y ~ x * g". "Surv(time, event) ~ x" is a Cox model.
+        family
+            "gaussian", "binomial" or "poisson".
+        weights, cluster
+            A column's name, or an array with a value for each row. `cluster` gives sandwich errors.
+        subset
+            The rows to use: a boolean array or column, or an expression such as "age > 40".
+        """
+        from gpumixgb.pooling import pool_formula
+
+        with self._device.current():
+            return pool_formula(
+                formula,
+                self._completions.names,
+                self._read,
+                len(self),
+                family=family,
+                weights=weights,
+                cluster=cluster,
+                subset=subset,
+            )
+
+    def _read(self, name: Hashable) -> Column:
+        with self._table.device.current():
+            column = self._completions.column(self._table.position(name, "formula"))
+        return replace(column, values=self._device.asarray(column.values))
+
+    @property
+    def _table(self) -> Table:
+        return self._completions.table
+
+    def __repr__(self) -> str:
+        size = f"{self._completions.n_rows:,} rows and {len(self._completions.names):,} columns"
+        cells = f", {sum(self.filled.values()):,} cells filled" if self.seed is not None else ""
+        return f"<Imputations: {len(self)} tables of {size}{cells}, on {self.device}>"

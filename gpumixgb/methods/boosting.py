@@ -1,0 +1,97 @@
+"""Training XGBoost on rows of the matrix, which stay on their device."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import xgboost
+
+from gpumixgb.device import Array, Device
+from gpumixgb.table.matrix import Matrix
+
+_PATIENCE = 5
+# A round counts as a gain when it lowers the held-out loss by this share.
+_LEAST_GAIN = 1e-4
+
+
+class Rows(NamedTuple):
+    """Rows to learn from or to judge by: a copy of the matrix's `block`, with the hidden columns zeroed."""
+
+    block: Array
+    labels: Array
+    weights: Array | None = None
+    margin: Array | None = None
+
+
+def gather(values: Array, rows: Array, hidden: Collection[int]) -> Array:
+    """A copy of these rows in which hidden columns are constant, so that no tree splits on them.
+
+    Every model then has all the matrix's columns, and all can share one set of bin edges.
+    """
+    block = values.take(rows, axis=0)
+    block[:, list(hidden) if len(hidden) > 1 else next(iter(hidden))] = 0
+    return block
+
+
+class Trainer:
+    """Holds what all fits share: the parameters, and the bin edges, which are sketched once."""
+
+    def __init__(self, matrix: Matrix, device: Device, params: Mapping[str, Any], threads: int) -> None:
+        self._params = {"max_bin": 256, **params, "device": device.name, "tree_method": "hist"}
+        self._params["nthread"] = threads
+        # On a GPU, a matrix does not inherit the feature types of its reference.
+        self._layout = {"max_bin": int(self._params["max_bin"])} | _feature_types(matrix)
+        self._edges = xgboost.QuantileDMatrix(matrix.values, **self._layout)
+
+    def quantise(self, rows: Rows) -> xgboost.DMatrix:
+        return xgboost.QuantileDMatrix(
+            rows.block,
+            rows.labels,
+            weight=rows.weights,
+            base_margin=rows.margin,
+            ref=self._edges,
+            nthread=self._params["nthread"],
+            **self._layout,
+        )
+
+    def train(
+        self,
+        data: xgboost.DMatrix,
+        held_out: xgboost.DMatrix | None,
+        classes: int,
+        rounds: int,
+        seed: int,
+        has_margin: bool,
+    ) -> tuple[xgboost.Booster, int]:
+        """A booster, and how many of its rounds to use: all, or as many as help on the held-out rows."""
+        params = self._params | _objective(classes) | {"seed": seed}
+        if has_margin:
+            params["base_score"] = 0.5 if classes else 0.0
+        # `xgboost.train` would add callbacks to each round, and a copy of the model at the end.
+        booster = xgboost.Booster(params, [data] if held_out is None else [data, held_out])
+        if held_out is None:
+            for done in range(rounds):
+                booster.update(data, done)
+            return booster, rounds
+
+        def loss() -> float:
+            return float(booster.eval(held_out).rpartition(":")[2])
+
+        best, least = 0, loss()
+        for done in range(rounds):
+            booster.update(data, done)
+            if (now := loss()) < least * (1 - _LEAST_GAIN):
+                best, least = done + 1, now
+            elif done + 1 - best >= _PATIENCE:
+                break
+        return booster, best
+
+
+def _feature_types(matrix: Matrix) -> dict[str, Any]:
+    types = ["c" if feature.levels > 2 else "q" for feature in matrix.features]
+    return {"feature_types": types, "enable_categorical": True} if "c" in types else {}
+
+
+def _objective(classes: int) -> dict[str, Any]:
+    if classes > 2:
+        return {"objective": "multi:softprob", "num_class": classes}
+    return {"objective": "binary:logistic" if classes else "reg:squarederror"}

@@ -1,0 +1,104 @@
+"""One column's model: boosted trees, which the default method grows from a linear start."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpumixgb.device import Array, namespace, row_chunks
+from gpumixgb.methods.boosting import Rows, Trainer, gather
+from gpumixgb.methods.linear import LinearTerms
+from gpumixgb.models.ridge import Moments, best_ridge
+from gpumixgb.models.softmax import fit_softmax
+from gpumixgb.options import Settings
+
+# Fewer out-of-bag rows than the first number cannot judge a model; more than the second add only time.
+_FEWEST_JUDGES, _MOST_JUDGES = 8, 50_000
+_ROUNDS_UNJUDGED, _MOST_ROUNDS = 5, 100
+
+
+class Sample(NamedTuple):
+    """Rows of the matrix and their labels. `bag` and `out` are positions among them; `weights` are the bag's."""
+
+    rows: Array
+    labels: Array
+    bag: Array
+    out: Array
+    weights: Array | None
+
+    @classmethod
+    def of(cls, rows: Array, labels: Array, counts: Array | None) -> "Sample":
+        """`counts` says how often each row of the matrix was drawn. With none of these drawn, all count once."""
+        xp = namespace(rows)
+        if counts is not None:
+            own = counts[rows]
+            if len(bag := xp.flatnonzero(own)):
+                return cls(rows, labels, bag, xp.flatnonzero(own == 0), own[bag])
+        return cls(rows, labels, xp.arange(len(rows)), xp.arange(0), None)
+
+
+@dataclass(frozen=True)
+class Model:
+    """The sum of a linear start and the first `rounds` of a booster. `moments` describes the linear terms."""
+
+    terms: LinearTerms
+    start: Array | None
+    booster: Any
+    rounds: int
+    moments: Moments | None = None
+
+    def margin(self, values: Array, rows: Array) -> Array:
+        """Predictions for rows of the matrix, on the link scale: a column for each class past two."""
+        chunks = row_chunks(values, len(rows), values.shape[1])
+        parts = [self._margin(values.take(rows[chunk], axis=0)) for chunk in chunks]
+        return parts[0] if len(parts) == 1 else namespace(values).concatenate(parts)
+
+    def _margin(self, block: Array) -> Array:
+        margin = 0 if self.start is None else self.terms.predict(block, self.start)
+        if self.rounds:
+            margin = margin + self.booster.inplace_predict(
+                block, iteration_range=(0, self.rounds), predict_type="margin", validate_features=False
+            )
+        return margin
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Fits models under one set of settings."""
+
+    settings: Settings
+    trainer: Trainer
+    terms: LinearTerms
+
+    def fit(self, values: Array, sample: Sample, classes: int, hidden: Collection[int], seed: int) -> Model:
+        """Model the sample's labels on all columns but the hidden ones."""
+        rounds = self.settings.nrounds
+        bag = Rows(gather(values, sample.rows[sample.bag], hidden), sample.labels[sample.bag], sample.weights)
+        judges = start = moments = None
+        if self.settings.out_of_bag:
+            if len(sample.out) >= _FEWEST_JUDGES:
+                out = sample.out[:: len(sample.out) // _MOST_JUDGES + 1]
+                judges = Rows(gather(values, sample.rows[out], hidden), sample.labels[out])
+            start, moments = self._linear_start(bag, judges, classes, self.terms.allowed(hidden))
+            bag = bag._replace(margin=self.terms.predict(bag.block, start))
+            judges = judges and judges._replace(margin=self.terms.predict(judges.block, start))
+        data, held_out = self.trainer.quantise(bag), judges and self.trainer.quantise(judges)
+        del bag, judges
+        rounds = rounds or (_ROUNDS_UNJUDGED if held_out is None else _MOST_ROUNDS)
+        booster, rounds = self.trainer.train(data, held_out, classes, rounds, seed, start is not None)
+        return Model(self.terms, start, booster, rounds, moments)
+
+    def _linear_start(
+        self, bag: Rows, judges: Rows | None, classes: int, allowed: np.ndarray
+    ) -> tuple[Array, Moments]:
+        xp, terms = namespace(bag.block), self.terms
+        gram = terms.gram(bag.block, bag.labels, classes, bag.weights)
+        held_out = None if judges is None else terms.gram(judges.block, judges.labels, classes)
+        ridge = best_ridge(gram, held_out, terms.width, allowed)
+        start = ridge.coefficients[:, 0]
+        if classes:
+            weights = xp.ones_like(bag.labels) if bag.weights is None else bag.weights
+            start = fit_softmax(terms.expand(bag.block), bag.labels, weights, gram[0, -classes:], ridge)
+            start = start[:, 1] - start[:, 0] if classes == 2 else start
+        return xp.asarray(start.astype("float32")), Moments.of(gram, allowed)

@@ -1,0 +1,92 @@
+"""The methods as sets of defaults, and the checks on what a caller gives."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from gpumixgb.errors import InputError
+
+
+class Default(Enum):
+    """Stands for the method's own choice, where None is a value of its own."""
+
+    DEFAULT = "the method's"
+
+    def __repr__(self) -> str:
+        return "<the method's>"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How columns are drawn. The defaults are Algorithm 1's."""
+
+    maxit: int = 1
+    bootstrap: bool = True
+    pmm_type: int | None = 2
+    pmm_k: int = 5
+    pmm_link: str = "prob"
+    initial: str = "normal"
+    nrounds: int | None = 100
+    """With `out_of_bag`, the most rounds; None leaves that to the stopping rule."""
+    xgb_params: Mapping[str, Any] = field(default_factory=lambda: {"max_depth": 3, "eta": 0.3})
+    match_categories: bool = False
+    out_of_bag: bool = False
+    """The changes that make up the default method: see docs/methods.md."""
+
+
+METHODS = {
+    "mixgb-oob": Settings(
+        maxit=4,
+        initial="sequential",
+        nrounds=None,
+        xgb_params={"max_depth": 6, "eta": 0.2, "min_child_weight": 10},
+        match_categories=True,
+        out_of_bag=True,
+    ),
+    "mixgb-boot": Settings(),
+    "mixgb-noboot": Settings(bootstrap=False),
+    "mixgb-subsample": Settings(bootstrap=False, xgb_params={"max_depth": 3, "eta": 0.3, "subsample": 0.7}),
+}
+INITIAL_FILLS = ("mean", "mode", "median", "normal", "sample", "sequential")
+
+
+def resolve(method: str, pmm_type: int | Default | None, **given: Any) -> Settings:
+    """The method's settings, overridden by each option that is not None."""
+    settings = METHODS[choice("method", method, METHODS)]
+    changes = {name: value for name, value in given.items() if value is not None}
+    for name in changes.keys() & {"maxit", "pmm_k", "nrounds"}:
+        changes[name] = whole(name, changes[name], least=1)
+    for name, allowed in ("pmm_link", ("prob", "logit")), ("initial", INITIAL_FILLS):
+        if name in changes:
+            choice(name, changes[name], allowed)
+    if not isinstance(changes.get("bootstrap", True), bool | np.bool_):
+        raise InputError(f"bootstrap must be True or False, not {changes['bootstrap']!r}.")
+    if "xgb_params" in changes:
+        from gpumixgb.methods.parameters import checked
+
+        changes["xgb_params"] = {**settings.xgb_params, **checked(changes["xgb_params"])}
+    if pmm_type is not Default.DEFAULT:
+        if pmm_type is not None and not (_is_integer(pmm_type) and 0 <= pmm_type <= 3):
+            raise InputError(f"pmm_type must be None, 0, 1, 2 or 3, not {pmm_type!r}.")
+        changes |= {"pmm_type": pmm_type, "match_categories": pmm_type is not None}
+    return replace(settings, **changes)
+
+
+def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
+    return value
+
+
+def whole(name: str, value: Any, least: int) -> int:
+    if not _is_integer(value) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)

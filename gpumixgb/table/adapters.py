@@ -1,0 +1,223 @@
+"""One interface to the kinds of table that users bring. Each keeps its own snapshot of the data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gpumixgb.device import CPU, Array, Device, namespace, on_gpu
+from gpumixgb.errors import InputError
+from gpumixgb.table.column import Column, Kind
+from gpumixgb.table.encode import encode, encode_arrow
+
+
+class Gather(NamedTuple):
+    """A new column: these `rows` of the old one, after the floats `extra` are put at its end."""
+
+    rows: Array
+    extra: Array | None = None
+
+
+class Table(ABC):
+    """A user's table. Arrays that are passed to its methods lie on `device`."""
+
+    names: list[Hashable]
+    n_rows: int
+    device: Device = CPU
+
+    @abstractmethod
+    def column(self, position: int, as_levels: bool = False) -> Column:
+        """One column as numbers."""
+
+    @abstractmethod
+    def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
+        """A new table of the user's kind.
+
+        It has the `changed` columns and these `rows` of the others. With no `rows`, it has all rows
+        and the index. The integer columns `lead` come first.
+        """
+
+    @abstractmethod
+    def without(self, positions: Sequence[int]) -> "Table":
+        """The table less these columns."""
+
+    def position(self, name: Hashable, option: str) -> int:
+        """Where the column with this name is. `option` is the argument that named it."""
+        found = [position for position, own in enumerate(self.names) if own is name or own == name]
+        if len(found) > 1:
+            raise InputError(f"`{option}` names {name!r}, which {len(found)} columns share. Rename them.")
+        if not found:
+            shown = ", ".join(map(repr, self.names[:20])) + (", ..." if len(self.names) > 20 else "")
+            raise InputError(f"`{option}` names {name!r}, which is not a column. Choose from {shown}.")
+        return found[0]
+
+
+class FrameTable(Table):
+    """A pandas or cuDF frame."""
+
+    def __init__(self, frame: Any, library: Any) -> None:
+        self._library = library
+        self._columns, self._index = frame.columns, frame.index
+        self.names, self.n_rows = frame.columns.tolist(), len(frame)
+        # Positions as labels and as index: duplicates in either then cannot misalign an assignment.
+        self._body = frame.reset_index(drop=True)
+        self._body.columns = pd.RangeIndex(len(self.names))
+        if library is not pd:
+            self.device = Device(import_module("cupy").cuda.Device().id)
+            self._body = self._body.copy()
+
+    def column(self, position: int, as_levels: bool = False) -> Column:
+        return encode(self.names[position], self._body[position], as_levels)
+
+    def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
+        frame = self._body.copy() if rows is None else self._body.take(rows).reset_index(drop=True)
+        for position, (picks, extra) in changed.items():
+            series = self._body[position]
+            if extra is not None:
+                made = self._library.Series(extra).astype(series.dtype)
+                series = self._library.concat([series, made], ignore_index=True)
+            frame[position] = series.take(picks).reset_index(drop=True)
+        if lead:
+            frame = self._library.concat([self._library.DataFrame(dict(lead)), frame], axis=1)
+        frame.columns = self._labels(list(lead))
+        if rows is None:
+            frame.index = self._index.copy()
+        return frame
+
+    def without(self, positions: Sequence[int]) -> Table:
+        frame = self._body.drop(columns=list(positions))
+        frame.columns = self._columns.delete(list(positions))
+        return FrameTable(frame, self._library)
+
+    def _labels(self, lead: Sequence[str]) -> pd.Index:
+        labels = self._columns.copy()
+        for name in reversed(lead):
+            labels = labels.insert(0, name)
+        return labels
+
+
+class ArrowTable(Table):
+    """An Arrow table."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+        self.names, self.n_rows = list(table.column_names), table.num_rows
+
+    def column(self, position: int, as_levels: bool = False) -> Column:
+        return encode_arrow(self.names[position], self._table.column(position), as_levels)
+
+    def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
+        columns = [pa.array(values) for values in lead.values()]
+        for position, column in enumerate(self._table.columns):
+            picks, extra = changed.get(position, (rows, None))
+            if extra is not None:
+                column = pa.chunked_array([*column.chunks, pa.array(extra).cast(column.type)])
+            columns.append(column if picks is None else _take(column, picks))
+        fields = [*(pa.field(name, pa.int64()) for name in lead), *self._table.schema]
+        return pa.table(columns, pa.schema(fields, self._table.schema.metadata if rows is None else None))
+
+    def without(self, positions: Sequence[int]) -> Table:
+        return ArrowTable(self._table.select([at for at in range(len(self.names)) if at not in positions]))
+
+
+def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+    # Arrow has no `take` for views.
+    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return column.cast(views.get(column.type, column.type)).take(rows).cast(column.type)
+
+
+class PolarsTable(Table):
+    """A Polars frame."""
+
+    def __init__(self, frame: Any, polars: Any) -> None:
+        self._frame, self._polars = frame.clone(), polars
+        self.names, self.n_rows = list(frame.columns), len(frame)
+
+    def column(self, position: int, as_levels: bool = False) -> Column:
+        series, polars = self._frame.to_series(position), self._polars
+        if series.dtype == polars.Object:
+            return encode(series.name, pd.Series(series.to_list(), dtype=object), as_levels)
+        if series.dtype == polars.Enum:
+            dtype = pd.CategoricalDtype(series.dtype.categories.to_list(), ordered=True)
+            codes = series.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
+            return encode(series.name, pd.Series(pd.Categorical.from_codes(codes, dtype=dtype)))
+        if series.dtype == polars.Categorical:  # Its codes depend on what else the process has read.
+            series, as_levels = series.cast(polars.String), True
+        return encode_arrow(series.name, series.to_arrow(), as_levels)
+
+    def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
+        polars = self._polars
+        columns = [polars.Series(name, values) for name, values in lead.items()]
+        for position, series in enumerate(self._frame):
+            picks, extra = changed.get(position, (rows, None))
+            if extra is not None:
+                series = polars.concat([series, polars.Series(series.name, extra).cast(series.dtype)])
+            columns.append(series if picks is None else series.gather(picks))
+        return polars.DataFrame({series.name: series for series in columns})
+
+    def without(self, positions: Sequence[int]) -> Table:
+        return PolarsTable(self._frame.drop([self.names[at] for at in positions]), self._polars)
+
+
+class ArrayTable(Table):
+    """A two-dimensional NumPy or CuPy array. Its columns are named by position."""
+
+    def __init__(self, array: Array) -> None:
+        if array.ndim != 2 or array.dtype.kind not in "biufO":
+            raise InputError(
+                f"An array must have 2 dimensions and hold numbers or objects, but this one has {array.ndim} "
+                f"and holds {array.dtype}. Reshape it, or pass a data frame."
+            )
+        self.names, self.n_rows = list(range(array.shape[1])), len(array)
+        self.device = Device(array.device.id) if on_gpu(array) else CPU
+        with self.device.current():
+            self._array = array.copy()
+
+    def column(self, position: int, as_levels: bool = False) -> Column:
+        values = self._array[:, position]
+        if not on_gpu(values):
+            return encode(position, pd.Series(values), as_levels)
+        xp, floats = namespace(values), values.astype("float64")
+        if not as_levels:
+            return Column(position, Kind.NUMBER, floats, floating=values.dtype.kind == "f")
+        gaps = xp.isnan(floats)
+        labels = xp.unique(floats[~gaps])
+        codes = xp.where(gaps, xp.nan, xp.searchsorted(labels, floats))
+        return Column(position, Kind.CATEGORY, codes, labels)
+
+    def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
+        masked = np.ma.isMaskedArray(self._array)
+        xp = np.ma if masked else namespace(self._array)
+        array = self._array.copy() if rows is None else self._array[rows]
+        for position, (picks, extra) in changed.items():
+            values = self._array[:, position]
+            array[:, position] = (values if extra is None else xp.concatenate([values, extra]))[picks]
+        return xp.column_stack([*lead.values(), array]) if lead else array
+
+    def without(self, positions: Sequence[int]) -> Table:
+        return ArrayTable(self._array[:, [at for at in range(len(self.names)) if at not in positions]])
+
+
+def wrap(table: Any) -> Table:
+    """The adapter for a user's table."""
+    homes = {cls.__module__.partition(".")[0]: cls.__name__ for cls in reversed(type(table).__mro__)}
+    if isinstance(table, pd.DataFrame):
+        return FrameTable(table, pd)
+    if isinstance(table, pa.Table):
+        return ArrowTable(table)
+    if isinstance(table, np.ndarray):
+        return ArrayTable(np.asarray(table) if isinstance(table, np.matrix) else table)
+    if homes.get("cupy") == "ndarray":
+        return ArrayTable(table)
+    if homes.get("cudf") == "DataFrame":
+        return FrameTable(table, import_module("cudf"))
+    if homes.get("polars") == "DataFrame":
+        return PolarsTable(table, import_module("polars"))
+    raise InputError(
+        "The table must be a cuDF, pandas or Polars DataFrame, an Arrow Table, or a 2-D CuPy or NumPy "
+        f"array, not {type(table).__name__}."
+    )

@@ -1,0 +1,129 @@
+"""A pandas or cuDF series, or an Arrow array, as a `Column`."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pandas.api.types import infer_dtype, is_hashable, is_string_dtype
+
+from gpumixgb.device import Array, namespace
+from gpumixgb.errors import InputError
+from gpumixgb.table.column import Column, Kind
+
+_EXACT_IN_FLOAT64 = 2**53
+
+
+def encode(name: Hashable, series: Any, as_levels: bool = False) -> Column:
+    """Encode a series where it lies. With `as_levels`, numbers and times are labels too."""
+    dtype = series.dtype
+    if isinstance(dtype, pd.ArrowDtype):
+        return encode_arrow(name, pa.array(series), as_levels)
+    if isinstance(dtype, pd.SparseDtype):
+        return encode(name, series.sparse.to_dense(), as_levels)
+    if dtype.name == "category":
+        kind = Kind.ORDERED if series.cat.ordered else Kind.CATEGORY
+        return Column(name, kind, _codes(_array(series.cat.codes, "int64", -1)), series.cat.categories)
+    if isinstance(series, pd.Series) and dtype == np.dtype(object):
+        return _encode_objects(name, series, as_levels)
+    if dtype.kind == "b":
+        return Column(name, Kind.BOOLEAN, _floats(series), pd.Index([False, True]))
+    if dtype.name.startswith("decimal"):
+        return replace(encode(name, series.astype("float64"), as_levels), floating=False)
+    is_time = dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype)
+    if dtype.name in ("str", "string", "object") or is_string_dtype(dtype):
+        return _factorized(name, series, Kind.CATEGORY if as_levels else Kind.TEXT)
+    if not is_time and dtype.kind not in "iuf":
+        return _opaque(name, len(series))
+    if as_levels:
+        return _factorized(name, series, Kind.CATEGORY)
+    if dtype.kind == "f":
+        return Column(name, Kind.NUMBER, _floats(series), floating=True)
+    return _counted(name, series, Kind.TIME if is_time else Kind.INTEGER)
+
+
+def encode_arrow(name: Hashable, array: Any, as_levels: bool = False) -> Column:
+    """Encode an Arrow array through the pandas series that holds it exactly."""
+    kind, types = array.type, pa.types
+    if types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) or types.is_interval(kind):
+        return _opaque(name, len(array))
+    if types.is_temporal(kind) and not as_levels:
+        ticks = array.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
+        return _counted(name, _nullable(ticks), Kind.TIME)
+    if types.is_decimal(kind):
+        return replace(encode_arrow(name, array.cast(pa.float64(), safe=False), as_levels), floating=False)
+    return encode(name, _nullable(array), as_levels)
+
+
+def _nullable(array: Any) -> pd.Series:
+    exact = {pa.bool_(): pd.BooleanDtype(), pa.uint64(): pd.UInt64Dtype()}.get(array.type)
+    if exact is None and pa.types.is_integer(array.type):
+        array, exact = array.cast(pa.int64()), pd.Int64Dtype()
+    return pd.Series(array.to_pandas(types_mapper={array.type: exact}.get))
+
+
+def _encode_objects(name: Hashable, series: pd.Series, as_levels: bool) -> Column:
+    seen = series.dropna()
+    content = infer_dtype(seen)
+    if content in ("string", "bytes", "empty"):
+        return _factorized(name, series, Kind.CATEGORY if as_levels else Kind.TEXT)
+    if not all(map(is_hashable, seen)) or content == "complex":
+        return _opaque(name, len(series))
+    if as_levels:
+        return _factorized(name, series, Kind.CATEGORY)
+    try:
+        return replace(encode_arrow(name, pa.array(series, from_pandas=True)), floating=False)
+    except (pa.ArrowException, OverflowError):
+        others = [value for value in seen if not isinstance(value, Number)]
+    if not others:
+        return replace(encode(name, series.where(series.notna(), np.nan).astype("float64")), floating=False)
+    if len(others) == len(seen):
+        return _factorized(name, series, Kind.TEXT)
+    raise InputError(
+        f"Column {name!r} mixes numbers with {len(others)} other value(s), such as {others[0]!r}. "
+        "Make those missing, or list the column in `categorical` or `exclude`."
+    )
+
+
+def _opaque(name: Hashable, rows: int) -> Column:
+    return Column(name, Kind.OPAQUE, np.zeros(rows))
+
+
+def _factorized(name: Hashable, series: Any, kind: Kind) -> Column:
+    try:
+        codes, labels = series.factorize(sort=True)
+    except TypeError:  # Labels of several types have no order.
+        codes, labels = series.factorize()
+    return Column(name, kind, _codes(codes), labels)
+
+
+def _counted(name: Hashable, series: Any, kind: Kind) -> Column:
+    """Integers or clock ticks, counted from the least one wherever float64 would round them."""
+    gaps = _array(series.isna(), "bool", True)
+    xp = namespace(gaps)
+    dtype = "uint64" if series.dtype.kind == "u" else "int64"
+    ticks = _array(series.astype("int64") if series.dtype.kind not in "iu" else series, dtype, 0)
+    seen, origin = ticks[~gaps], 0
+    if len(seen) and (kind is Kind.TIME or max(-int(seen.min()), int(seen.max())) > _EXACT_IN_FLOAT64):
+        origin = int(seen.min())
+        ticks = (ticks - ticks.dtype.type(origin)).view("uint64")
+    return Column(name, kind, xp.where(gaps, xp.nan, ticks.astype("float64")), origin=origin)
+
+
+def _codes(codes: Array) -> Array:
+    xp = namespace(codes)
+    return xp.where(codes < 0, xp.nan, codes.astype("float64"))
+
+
+def _floats(series: Any) -> Array:
+    return _array(series.astype("float64") if series.dtype.kind == "b" else series, "float64", np.nan)
+
+
+def _array(series: Any, dtype: str, blank: Any) -> Array:
+    """The series as a NumPy or CuPy array, with `blank` in its gaps. It may share the series' memory."""
+    if isinstance(series, pd.Series):
+        return series.to_numpy(dtype=dtype, na_value=blank)
+    return series.astype(dtype).fillna(blank).to_cupy()

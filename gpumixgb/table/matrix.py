@@ -1,0 +1,118 @@
+"""A table as one float32 matrix, with a schema that says what each of its columns is."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpumixgb.device import Array, Device, namespace, to_host
+from gpumixgb.errors import InputError
+from gpumixgb.table.adapters import Table
+from gpumixgb.table.column import Column, Kind
+
+_LARGEST = float(np.finfo(np.float32).max)
+# Text is an id, or free text, when this share of its values are distinct, and at least this many.
+_DISTINCT_SHARE, _DISTINCT_COUNT = 0.8, 6
+# Past this many levels, those seen once share one code; and no more than the second number keep their own.
+_PLAIN_LEVELS, _MOST_LEVELS = 256, 4096
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column of the matrix.
+
+    An unordered column holds codes from 0 to `levels` - 1, the commonest level first when there are three
+    or more. Any other holds (value - `centre`) / `scale`, and has no `levels`.
+    """
+
+    name: Hashable
+    position: int
+    kind: Kind
+    gaps: int
+    levels: int = 0
+    centre: float = 0.0
+    scale: float = 1.0
+    floating: bool = False
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """`values` is rows by `features`, with NaN for a gap. `passed` gives the reason for each column left out."""
+
+    values: Array
+    features: list[Feature]
+    passed: dict[Hashable, str]
+
+
+class _Unusable(Exception):
+    """A column can be neither filled nor used, for this reason."""
+
+
+def to_matrix(table: Table, device: Device, exclude: Collection[int], categorical: Collection[int]) -> Matrix:
+    """Encode the table on the device. The collections hold column positions."""
+    xp = device.xp
+    columns = xp.empty((len(table.names), table.n_rows), dtype="float32")
+    features: list[Feature] = []
+    passed = {}
+    for position, name in enumerate(table.names):
+        if position in exclude:
+            passed[name] = "excluded"
+            continue
+        with table.device.current():
+            column = table.column(position, position in categorical)
+        try:
+            feature, columns[len(features)] = _feature(column, position, device)
+        except _Unusable as reason:
+            passed[name] = str(reason)
+        else:
+            features.append(feature)
+    return Matrix(xp.ascontiguousarray(columns[: len(features)].T), features, passed)
+
+
+def _feature(column: Column, position: int, device: Device) -> tuple[Feature, Array]:
+    if column.kind is Kind.OPAQUE:
+        raise _Unusable("nested or of an unsupported type")
+    values = device.asarray(column.values)
+    xp = namespace(values)
+    known = ~xp.isnan(values)
+    seen = values[known]
+    if not len(seen):
+        raise _Unusable("no observed value")
+    identity = column.name, position, column.kind, len(values) - len(seen)
+    if column.kind.has_levels and column.kind is not Kind.ORDERED:
+        counts = xp.bincount(seen.astype("int32"))
+        codes, levels = _dense_codes(counts, len(seen) if column.kind is Kind.TEXT else None)
+        recoded = codes[xp.where(known, values, 0).astype("int32")]
+        return Feature(*identity, levels=levels), xp.where(known, recoded, xp.nan)
+    centre, scale = _centre_and_scale(column.name, seen)
+    return Feature(*identity, centre=centre, scale=scale, floating=column.floating), (values - centre) / scale
+
+
+def _dense_codes(counts: Array, texts: int | None) -> tuple[Array, int]:
+    """Each level's code in the matrix, and the number of codes. `texts` counts a text column's values."""
+    xp = namespace(counts)
+    used = int(xp.count_nonzero(counts))
+    if texts and used >= max(_DISTINCT_SHARE * texts, _DISTINCT_COUNT):
+        raise _Unusable("text that is nearly all distinct")
+    if used <= 2:
+        return xp.cumsum(counts > 0) - 1, used
+    kept = used if used <= _PLAIN_LEVELS else min(int(xp.count_nonzero(counts > 1)), _MOST_LEVELS)
+    rank = xp.argsort(xp.argsort(-counts, kind="stable"), kind="stable")
+    return xp.minimum(rank, kept), min(used, kept + 1)
+
+
+def _centre_and_scale(name: Hashable, seen: Array) -> tuple[float, float]:
+    """A typical value and the spread around it: float32 then loses nothing to an offset or a unit."""
+    xp = namespace(seen)
+    sample = xp.sort(seen[:: len(seen) // 1024 + 1])
+    low, centre, high = to_host(xp.stack([seen.min(), sample[len(sample) // 2], seen.max()])).tolist()
+    if max(-low, high) > _LARGEST:
+        count = int(xp.count_nonzero(xp.abs(seen) > _LARGEST))
+        raise InputError(
+            f"Column {name!r} has {count} value(s) that are infinite or beyond ±{_LARGEST:.1e}. "
+            "Make them missing, rescale the column, or list it in `exclude`."
+        )
+    if low == high:
+        return centre, 1.0
+    unit = (seen - centre) / (high - low)
+    return centre, (high - low) * float(xp.dot(unit, unit) / len(seen)) ** 0.5
