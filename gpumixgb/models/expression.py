@@ -51,7 +51,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "maximum": lambda a, b: _xp(a, b).maximum(a, b),
     "power": lambda a, b: a**b,
     "clip": lambda x, low, high: _FUNCTIONS["minimum"](_FUNCTIONS["maximum"](x, low), high),
-    "where": lambda test, a, b: _unknown_with(_xp(test, a, b).where(test != 0, a, b), test),
+    "where": lambda test, a, b: _where(test, a, b),
 }
 
 
@@ -64,6 +64,11 @@ def _unknown_with(result: Array, *operands: Array) -> Array:
     return _xp(result).where(
         reduce(operator.or_, (each != each for each in operands)), math.nan, result * 1.0
     )
+
+
+def _where(test: Array, a: Array, b: Array) -> Array:
+    xp = _xp(test, a, b)
+    return _unknown_with(xp.where(xp.asarray(test != 0), a, b), test)
 
 
 @dataclass(frozen=True)

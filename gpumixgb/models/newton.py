@@ -67,5 +67,5 @@ def maximise(
         return maximise(likelihood, whitened, None)
     raise ModelError(
         f"The model has no finite estimate for {whitened.terms_along(direction)}: the outcome is predicted "
-        "perfectly in some rows (separation). Merge rare levels, or leave the term out."
+        "perfectly in some rows (separation). Merge rare levels, check for outliers, or leave the term out."
     )
