@@ -1,0 +1,62 @@
+"""The long form, one completed table at a time, gathered from the file's own cells."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpumixgb.device import to_host
+from gpumixgb.errors import InputError
+
+if TYPE_CHECKING:
+    from gpumixgb.imputations import Imputations
+
+IMP, ID = pa.field(".imp", pa.int64()), pa.field(".id", pa.int64())
+
+
+def long_schema(schema: pa.Schema) -> pa.Schema:
+    return schema.insert(0, ID).insert(0, IMP)
+
+
+def refuse_long_names(names: list[str]) -> None:
+    for name in (IMP.name, ID.name):
+        if name in names:
+            raise InputError(
+                f"The table has a column {name!r}, which the output needs for itself. Rename the column or, "
+                "if this file is already imputed, analyse it with `gpumixgb pool`."
+            )
+
+
+def long_tables(imputations: "Imputations", own: pa.Table, names: list[str]) -> Iterator[pa.Table]:
+    """Each completed table under `.imp` and `.id`. `own` has the cells of the columns known as `names`."""
+    filled = {name: _gaps_and_donors(imputations, name) for name in names if imputations.filled.get(name)}
+    schema, ids = long_schema(own.schema), np.arange(1, len(own) + 1)
+    for chain in range(len(imputations)):
+        made = imputations[chain] if None in filled.values() else None
+        columns = [np.full(len(own), chain + 1), ids]
+        for name, column in zip(names, own.columns, strict=True):
+            if (donated := filled.get(name)) is not None:
+                rows = ids - 1
+                rows[donated[0]] = donated[1][chain]
+                column = column.take(rows)
+            elif name in filled and made is not None:
+                column = _with_new_values(column, made[name])
+            columns.append(column)
+        yield pa.Table.from_arrays(columns, schema=schema)
+
+
+def _gaps_and_donors(imputations: "Imputations", name: str) -> tuple[np.ndarray, np.ndarray] | None:
+    donors = imputations.donors(name)
+    if donors is None:
+        return None
+    donors = to_host(donors)
+    gaps = np.flatnonzero(donors[0] != np.arange(donors.shape[1]))
+    return gaps, donors[:, gaps]
+
+
+def _with_new_values(column: pa.ChunkedArray, completed: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The completed column in the type of the file's own, which keeps its observed spellings."""
+    completed = completed.cast(column.type)
+    return pc.coalesce(column, completed) if pa.types.is_large_string(column.type) else completed

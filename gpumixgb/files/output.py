@@ -1,0 +1,74 @@
+"""Write a file whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+
+from gpumixgb.errors import InputError
+from gpumixgb.files.formats import Format, compression_of, format_of
+from gpumixgb.files.parquet import write_parquet
+from gpumixgb.files.spelling import write_text
+
+
+def check_output(path: Path, source: Path | None = None) -> Format:
+    """Refuse a path that cannot be written or that leads to the input, and give its format."""
+    target = Path(os.path.realpath(path))
+    with _naming(path):
+        if target.exists() and not target.is_file():
+            raise InputError(f"The output {str(path)!r} is a folder or a device. Name a file.")
+        if source is not None and source.exists() and target.exists() and target.samefile(source):
+            raise InputError(f"The output {str(path)!r} is the input file. Name another file.")
+        format = format_of(path)
+        if not target.parent.is_dir():
+            raise InputError(f"The output's folder {str(target.parent)!r} does not exist. Make it first.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise InputError(f"The output {str(path)!r} is read-only. Name another file.")
+        _new_draft(target).unlink()
+    return format
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"Cannot write {str(path)!r}: {reason}.") from None
+
+
+def _new_draft(target: Path) -> Path:
+    draft = target.with_name(f".gpumixgb-{secrets.token_hex(6)}.part")
+    draft.touch(exist_ok=False)
+    return draft
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft beside the file, which takes its place only when the block has ended well."""
+    target = Path(os.path.realpath(path))
+    with _naming(path):
+        draft = _new_draft(target)
+        try:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield draft
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_tables(tables: Iterable[pa.Table], path: Path) -> None:
+    """Write tables of one schema, one below the other, in the format that the path names."""
+    format = format_of(path)
+    with replacing(path) as draft:
+        if format is Format.PARQUET:
+            write_parquet(tables, draft)
+        else:
+            write_text(tables, draft, format.separator, compression_of(path))

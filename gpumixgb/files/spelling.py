@@ -1,0 +1,72 @@
+"""Write tables as CSV or TSV: UTF-8, a decimal point, and quotes only where a cell needs them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpumixgb.errors import InputError
+
+_BATCH_CELLS = 1 << 21
+
+
+def write_text(tables: Iterable[pa.Table], path: Path, separator: str, compression: str | None) -> None:
+    with pa.output_stream(path, compression) as stream:
+        for number, table in enumerate(tables):
+            if number == 0:
+                stream.write(_lines([pa.array([name]) for name in table.column_names], separator))
+            for batch in table.to_batches(max(_BATCH_CELLS // table.num_columns, 1)):
+                if len(batch):
+                    stream.write(_lines(batch.columns, separator))
+
+
+def refuse_unspellable(table: pa.Table) -> None:
+    """Raise if a column has no text form that reads back the same."""
+    for field in table.schema:
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        try:
+            pa.nulls(1, kind).cast(pa.large_string())
+            spellable = not (pa.types.is_duration(kind) or "binary" in str(kind) or "uuid" in str(kind))
+        except pa.ArrowNotImplementedError:
+            spellable = False
+        if not spellable:
+            raise InputError(f"Column {field.name!r} ({kind}) has no text form. Write a .parquet file.")
+
+
+def _lines(columns: list[pa.Array], separator: str) -> pa.Buffer:
+    """The rows as text. Arrow's CSV writer would quote every string, and so every spelled number."""
+    fields = [_field(column, separator) for column in columns]
+    fields[-1] = _join(fields[-1], "\n")
+    lines = _join(*fields, separator=separator)
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
+
+
+def _field(column: pa.Array, separator: str) -> pa.Array:
+    text = column.cast(pa.large_string())
+    if pa.types.is_timestamp(column.type):
+        return pc.replace_substring_regex(text, r"\.0+(\D|$)", r"\1")
+    if pa.types.is_primitive(column.type) or text.null_count == len(text):
+        return text
+    # Quotes tell the empty string and the level NA from a gap.
+    quote = pc.or_(pc.is_in(text, pa.array(["", "NA"], text.type)), _holds_any(text, f'{separator}"\r\n'))
+    if not quote.true_count:
+        return text
+    return pc.if_else(quote, _join('"', pc.replace_substring(text, '"', '""'), '"'), text)
+
+
+def _holds_any(text: pa.Array, characters: str) -> pa.Array:
+    # Searching the bytes at once is far quicker than searching each cell, and mostly finds nothing.
+    offsets = np.frombuffer(text.buffers()[1], np.int64)
+    data = text.buffers()[2][offsets[text.offset] : offsets[text.offset + len(text)]].to_pybytes()
+    if any(character.encode() in data for character in characters):
+        return pc.match_substring_regex(text, f"[{characters}]")
+    return pa.repeat(False, len(text))
+
+
+def _join(*parts: pa.Array | str, separator: str = "") -> pa.Array:
+    texts = (
+        pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, separator)
+    )
+    return pc.binary_join_element_wise(*texts, null_handling="replace")

@@ -1,0 +1,170 @@
+"""Read a CSV or TSV file: its header, its gaps and each column's type."""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial, reduce
+from itertools import pairwise
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpumixgb.errors import InputError
+from gpumixgb.files.cells import SKIP_REMEDY, read_cells, unquoted
+from gpumixgb.files.formats import Dialect
+from gpumixgb.files.misread import refuse_misread
+from gpumixgb.files.source import Source, distinct
+from gpumixgb.files.values import blank, parse, with_decimal_point, without
+
+log = logging.getLogger("gpumixgb")
+
+GAP_WORDS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "."]
+"""Gaps in a column of numbers, dates or booleans. In a column of text they may be levels."""
+
+_ROW_NAMES = "(row names)"
+_MOST_LEVELS_COMPARED = 1000
+
+
+@dataclass
+class _Column:
+    """`raw` is the file's text, `cells` the same trimmed, with null gaps; `values` is None for text."""
+
+    position: int
+    header: str
+    raw: pa.ChunkedArray
+    cells: pa.ChunkedArray
+    values: pa.ChunkedArray | None
+
+
+def read_text(path: Path, dialect: Dialect, as_text: Callable[[list[str]], list[str]]) -> Source:
+    """Read a file. `as_text` picks, from its names, the columns that may be text whatever they hold."""
+    header, raw = read_cells(path, dialect)
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        columns = list(threads.map(partial(_column, dialect), range(len(header)), header, raw))
+    columns = _under_a_header(columns)
+    names = distinct(column.header.strip() or _ROW_NAMES for column in columns)
+    junk = _empty_rows(columns)
+    texts = {name: column for name, column in zip(names, columns, strict=True) if column.values is None}
+    _settle_gap_words(texts, columns, path, dialect)
+    lenient = [*as_text(names), _ROW_NAMES]
+    for name, column in texts.items():
+        if name not in lenient:
+            refuse_misread(name, without(column.cells, _gap_words(dialect)), dialect)
+            _note_doubtful_levels(name, column.cells, dialect)
+
+    table, stored, spelled = zip(*(_views(column, dialect) for column in columns), strict=True)
+    header = [column.header for column in columns]
+    views = [pa.table(list(table), names), pa.table(list(stored), header), pa.table(list(spelled), header)]
+    if junk is not None:
+        views = [view.filter(pc.invert(junk)) for view in views]
+    return Source(views[0], views[1], views[2], [name for name in names[:1] if name == _ROW_NAMES])
+
+
+def _gap_words(dialect: Dialect) -> list[str]:
+    return [*GAP_WORDS, *(dialect.na or [])]
+
+
+def _column(dialect: Dialect, position: int, header: str, raw: pa.ChunkedArray) -> _Column:
+    cells = without(pc.utf8_trim_whitespace(raw), [""])
+    observed = without(cells, _gap_words(dialect))
+    values = parse(observed, dialect) if observed.null_count < len(observed) else None
+    if values is not None and pa.types.is_floating(values.type):
+        # The code -99 is often written -99.0 among floats.
+        codes = [float(word) for word in dialect.na or [] if _is_number(word)]
+        values = blank(values, pc.is_in(values, pa.array(codes, values.type)))
+    return _Column(position, header, raw, cells, values)
+
+
+def _views(column: _Column, dialect: Dialect) -> tuple[pa.ChunkedArray, ...]:
+    """The column as `Source` holds it: for the library, for Parquet and for text files."""
+    if column.values is None:
+        text = blank(column.raw, column.cells.is_null())
+        return column.cells, text, text
+    if dialect.date_format and pa.types.is_timestamp(column.values.type):
+        return column.values, column.values, column.values
+    text = blank(column.cells, column.values.is_null())
+    is_float = pa.types.is_floating(column.values.type)
+    return column.values, column.values, with_decimal_point(text, dialect) if is_float else text
+
+
+def _under_a_header(columns: list[_Column]) -> list[_Column]:
+    """The columns, less those with neither name nor value. Raises if the first line is no header."""
+    columns = [each for each in columns if each.header.strip() or each.cells.null_count < len(each.cells)]
+    if not columns or not len(columns[0].cells):
+        raise InputError("The file has a header but no rows.")
+    names = [column.header.strip() for column in columns]
+    # R and pandas write their row names first, under no name.
+    if "" in names[1:]:
+        position = columns[names.index("", 1)].position + 1
+        raise InputError(f"Column {position} has values but no name in the first line. {SKIP_REMEDY}")
+    numbers = [float(name) for name in names if _is_number(name)]
+    # Positions, years and wavelengths are real names, and they rise.
+    rising = len(numbers) == len(names) and all(a < b for a, b in pairwise(numbers))
+    others = (each for each in columns if each.values is None)
+    typed = sum(column.values is not None for column in columns)
+    if 0 < typed <= len(numbers) and not rising and all(_holds(c.cells, c.header.strip()) for c in others):
+        raise InputError(f"The first line holds values, not names: {', '.join(names)[:60]!r}. Add a header.")
+    return columns
+
+
+def _is_number(word: str) -> bool:
+    return re.fullmatch(r"-?\d+(\.\d+)?", word) is not None
+
+
+def _holds(cells: pa.ChunkedArray, word: str) -> bool:
+    return pc.index(cells, pa.scalar(word, cells.type)).as_py() >= 0
+
+
+def _empty_rows(columns: list[_Column]) -> pa.ChunkedArray | None:
+    """Rows of bare separators, where a column with no other gap shows that they are no records."""
+    fewest = min(column.cells.null_count for column in columns)
+    if not fewest or len(columns) == 1:
+        return None
+    empty = reduce(pc.and_, (column.cells.is_null() for column in columns))
+    count = pc.sum(empty).as_py()
+    if count == fewest:
+        log.warning("Left out %d row(s) with nothing but separators.", count)
+        return empty
+    if count:
+        log.warning("%d row(s) have no value at all. They are kept, and filled.", count)
+    return None
+
+
+def _settle_gap_words(
+    texts: dict[str, _Column], columns: list[_Column], path: Path, dialect: Dialect
+) -> None:
+    """Blank the words that --na gives in text columns or, in a file as R writes it, each unquoted NA."""
+    if dialect.na is not None:
+        for column in texts.values():
+            column.cells = without(column.cells, dialect.na)
+        return
+    with_na = {name: column for name, column in texts.items() if _holds(column.cells, "NA")}
+    if not with_na or any(column.cells.null_count for column in columns):
+        return
+    if any(column.values is not None and _holds(column.cells, "NA") for column in columns):
+        gaps = unquoted("NA", path, dialect)
+        for name, column in with_na.items():
+            column.cells = blank(column.cells, gaps[column.position])
+            if column.cells.null_count:
+                log.warning("NA marks every other gap in the file, so it is a gap in %r too.", name)
+
+
+def _note_doubtful_levels(name: str, cells: pa.ChunkedArray, dialect: Dialect) -> None:
+    levels = cells.unique().drop_null()
+    if dialect.na is None:
+        for word in levels.filter(pc.is_in(levels, pa.array(GAP_WORDS, levels.type))).to_pylist():
+            log.warning("%r is kept as a level of %r. If it marks a gap, give --na %r.", word, name, word)
+    if len(levels) > _MOST_LEVELS_COMPARED:
+        return
+    seen: dict[str, str] = {}
+    for level in levels.to_pylist():
+        first = seen.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip(".\0"), level)
+        if first != level:
+            log.warning(
+                "%a and %a are different levels of %r. Correct the file if they are one.", first, level, name
+            )
+            return
