@@ -1,0 +1,5 @@
+"""`python -m gpumixgb`."""
+
+from gpumixgb.cli import main
+
+main()

@@ -1,0 +1,43 @@
+"""The `gpumixgb` command. Each subcommand imports the library when it runs, so that --help is quick."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from gpumixgb import __version__
+from gpumixgb.cli.doctor import doctor
+from gpumixgb.cli.impute import example, impute
+from gpumixgb.cli.pool import pool
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (impute, pool, example, doctor):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"gpumixgb {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Multiple imputation through XGBoost, on the GPU."""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A column's name may not fit the locale.
+    app(prog_name="gpumixgb")

@@ -1,0 +1,67 @@
+"""`gpumixgb pool`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpumixgb.cli import options as shared
+from gpumixgb.cli.console import plain_messages, show_rows
+from gpumixgb.cli.options import given, option
+from gpumixgb.errors import InputError
+from gpumixgb.files.formats import Dialect
+
+_SHOWN = ["estimate", "std_error", "df", "p_value", "conf_low", "conf_high", "fmi"]
+
+
+def pool(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The long form, from `impute` or R's mice.")],
+    formula: Annotated[
+        str, typer.Argument(metavar="FORMULA", help="As 'y ~ x * g', or 'Surv(time, event) ~ x' for Cox.")
+    ],
+    family: Annotated[str | None, option("gaussian (the default), binomial or poisson.", "NAME")] = None,
+    categorical: shared.Categorical = None,
+    weights: Annotated[str | None, option("The column of weights.", "NAME")] = None,
+    cluster: Annotated[str | None, option("The column of clusters, for sandwich errors.", "NAME")] = None,
+    subset: Annotated[str | None, option("The rows to use, as 'age > 40'.", "CONDITION")] = None,
+    test: Annotated[
+        list[str] | None, option("A term to test for zero (D1). Repeat it to test several at once.", "TERM")
+    ] = None,
+    exponentiate: Annotated[
+        bool, typer.Option("--exponentiate", help="Add odds, rate or hazard ratios.")
+    ] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", readable=False, help="Write the whole table here too."
+        ),
+    ] = None,
+    device: shared.Device = None,
+    sep: shared.Sep = None,
+    decimal: shared.Decimal = ".",
+    encoding: shared.Encoding = "utf-8",
+    skip_rows: shared.SkipRows = 0,
+    na: shared.Na = None,
+    date_format: shared.DateFormat = None,
+) -> None:
+    """Fit a model to each completed table, and pool by Rubin's rules."""
+    with plain_messages():
+        from gpumixgb.files.jobs import pool_file
+
+        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format)
+        options = given(family=family, weights=weights, cluster=cluster, subset=subset)
+        options |= given(categorical=categorical, test=test, device=device)
+        done = pool_file(file, formula, output, dialect, exponentiate=exponentiate, **options)
+
+    shown = done.table[[name for name in done.table if name in _SHOWN or name.startswith("exp_")]]
+    numbers = ([str(term), *(f"{value:.4g}" for value in values)] for term, *values in shown.itertuples())
+    show_rows([["term", *shown], *numbers])
+    with suppress(InputError):  # Only a linear model has an R².
+        fit = done.pooled.r_squared()
+        typer.echo(f"R-squared: {fit.estimate:.4g} (95% interval {fit.conf_low:.4g} to {fit.conf_high:.4g})")
+    if wald := done.test:
+        typer.echo(
+            f"D1 test: F({wald.df1:.4g}, {wald.df2:.4g}) = {wald.statistic:.4g}, p = {wald.p_value:.4g}"
+        )
+    typer.echo(f"Pooled over {done.pooled.m} imputations. Device: {done.device}.")
