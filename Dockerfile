@@ -1,0 +1,26 @@
+# The wheels bring the CUDA libraries, so the host needs only its driver: docker run --gpus all ...
+FROM python:3.12-slim
+
+# cuda12 is for drivers older than 580. LightGBM, which the benchmarks compare with, needs libgomp.
+ARG EXTRAS=cuda13,bench
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libgomp1 \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 app \
+    && install -d -o app /data
+
+COPY pyproject.toml README.md LICENSE /opt/gpumixgb/
+COPY kernels /opt/gpumixgb/kernels
+COPY gpumixgb /opt/gpumixgb/gpumixgb
+RUN pip install --no-cache-dir "/opt/gpumixgb[${EXTRAS}]"
+COPY bench /opt/bench/bench
+
+# The caches are under /tmp so that any --user can write them.
+ENV PYTHONPATH=/opt/bench \
+    CUPY_CACHE_DIR=/tmp/cupy \
+    MPLCONFIGDIR=/tmp/matplotlib \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+USER 1000
+WORKDIR /data
+ENTRYPOINT ["gpumixgb"]
+CMD ["--help"]
