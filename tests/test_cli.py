@@ -4,6 +4,7 @@ import csv
 import subprocess
 import sys
 from decimal import Decimal
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -113,6 +114,7 @@ def test_parquet_keeps_its_types(tmp_path, device, options):
             "when": pa.array(count, pa.timestamp("ns", "Europe/Paris"), mask=gaps),
             "money": pa.array([Decimal(int(n)) / 4 for n in count], pa.decimal128(9, 2), mask=gaps),
             "level": pa.array(["a", "b"] * (ROWS // 2), mask=gaps).dictionary_encode(),
+            "view": pa.array(["a", "b"] * (ROWS // 2), pa.string_view(), mask=gaps),
             "list": [[1, 2]] * ROWS,
         },
         metadata={"study": "pilot"},
@@ -121,7 +123,7 @@ def test_parquet_keeps_its_types(tmp_path, device, options):
     impute(tmp_path / "in.parquet", tmp_path / "out.parquet", *options, device=device)
     second = pq.read_table(tmp_path / "out.parquet").drop_columns([".imp", ".id"]).slice(ROWS)
     assert (second.schema, second.schema.metadata) == (table.schema, table.schema.metadata)
-    assert second.filter(~gaps).to_pylist() == table.filter(~gaps).to_pylist()
+    assert list(compress(second.to_pylist(), ~gaps)) == list(compress(table.to_pylist(), ~gaps))
     assert not second.drop_columns("when").to_pandas().isna().any(axis=None)
     assert not second["when"].null_count
 

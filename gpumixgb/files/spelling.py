@@ -26,12 +26,8 @@ def refuse_unspellable(table: pa.Table) -> None:
     """Raise if a column has no text form that reads back the same."""
     for field in table.schema:
         kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        try:
-            pa.nulls(1, kind).cast(pa.large_string())
-            spellable = not (pa.types.is_duration(kind) or "binary" in str(kind) or "uuid" in str(kind))
-        except pa.ArrowNotImplementedError:
-            spellable = False
-        if not spellable:
+        coded = pa.types.is_duration(kind) or isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind)
+        if coded or pa.types.is_nested(kind):
             raise InputError(f"Column {field.name!r} ({kind}) has no text form. Write a .parquet file.")
 
 
