@@ -61,7 +61,7 @@ class FrameTable(Table):
 
     def __init__(self, frame: Any, library: Any) -> None:
         self._library = library
-        self._columns, self._index = frame.columns, frame.index
+        self._columns, self._index = frame.columns.copy(), frame.index.copy()
         self.names, self.n_rows = frame.columns.tolist(), len(frame)
         # Positions as labels and as index: duplicates in either then cannot misalign an assignment.
         self._body = frame.reset_index(drop=True)

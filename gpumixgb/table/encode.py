@@ -20,7 +20,7 @@ _EXACT_IN_FLOAT64 = 2**53
 def encode(name: Hashable, series: Any, as_levels: bool = False) -> Column:
     """Encode a series where it lies. With `as_levels`, numbers and times are labels too."""
     dtype = series.dtype
-    if isinstance(dtype, pd.ArrowDtype):
+    if isinstance(series, pd.Series) and isinstance(dtype, pd.ArrowDtype):
         return encode_arrow(name, pa.array(series), as_levels)
     if isinstance(dtype, pd.SparseDtype):
         return encode(name, series.sparse.to_dense(), as_levels)
@@ -38,8 +38,10 @@ def encode(name: Hashable, series: Any, as_levels: bool = False) -> Column:
         return _factorized(name, series, Kind.CATEGORY if as_levels else Kind.TEXT)
     if not is_time and dtype.kind not in "iuf":
         return _opaque(name, len(series))
-    if as_levels:
-        return _factorized(name, series, Kind.CATEGORY)
+    if as_levels:  # cuDF would make a level of NaN.
+        return _factorized(
+            name, series if isinstance(series, pd.Series) else series.nans_to_nulls(), Kind.CATEGORY
+        )
     if dtype.kind == "f":
         return Column(name, Kind.NUMBER, _floats(series), floating=True)
     return _counted(name, series, Kind.TIME if is_time else Kind.INTEGER)
@@ -89,7 +91,7 @@ def _encode_objects(name: Hashable, series: pd.Series, as_levels: bool) -> Colum
 
 
 def _opaque(name: Hashable, rows: int) -> Column:
-    return Column(name, Kind.OPAQUE, np.zeros(rows))
+    return Column(name, Kind.OPAQUE, np.broadcast_to(0.0, rows))
 
 
 def _factorized(name: Hashable, series: Any, kind: Kind) -> Column:
