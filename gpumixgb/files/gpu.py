@@ -4,6 +4,8 @@ Text files are left to Arrow: cuDF's writer rounds floats, and its reader has ot
 """
 
 import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,6 +41,16 @@ def exact_schema(path: Path, device: str) -> pa.Schema | None:
     return schema.with_metadata(stackable(schema.metadata, schema.pandas_metadata, [])) if exact else None
 
 
+@contextmanager
+def _as_file_errors() -> Iterator[None]:
+    """libcudf reports a damaged file or a full disk as a RuntimeError."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise OSError(str(error)) from error
+
+
+@_as_file_errors()
 def read_frame(path: Path) -> Any:
     # cudf.read_parquet would take a name with * or [ for a pattern.
     import cudf
@@ -48,6 +60,7 @@ def read_frame(path: Path) -> Any:
     return cudf.DataFrame.from_pylibcudf(io.parquet.read_parquet(options))
 
 
+@_as_file_errors()
 def write_frames(imputations: "Imputations", schema: pa.Schema, path: Path) -> None:
     """Write the long form under the input's own Arrow and pandas types, which cuDF's writer would replace."""
     import cupy

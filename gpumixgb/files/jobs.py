@@ -93,7 +93,8 @@ def impute_file(path: Path, output: Path, dialect: Dialect, **options: Any) -> I
         plain = format is format_of(path) is Format.PARQUET and dialect == Dialect()
         schema = gpu.exact_schema(path, options.get("device", "auto")) if plain else None
     if schema is not None:
-        frame = gpu.read_frame(path)
+        with _reading(path):
+            frame = gpu.read_frame(path)
         imputations = _impute(frame, schema.names, [], options)
         with replacing(output) as draft:
             gpu.write_frames(imputations, schema, draft)

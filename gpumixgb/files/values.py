@@ -20,7 +20,11 @@ def without(cells: pa.ChunkedArray, words: list[str]) -> pa.ChunkedArray:
 
 
 def blank(cells: pa.ChunkedArray, gaps: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.if_else(gaps, None, cells) if pc.any(gaps).as_py() else cells
+    """The cells, with nulls at the gaps."""
+    if not pc.any(gaps).as_py():
+        return cells
+    # Older Arrow's if_else corrupts a slice of strings.
+    return cells.filter(pc.if_else(gaps, None, True), null_selection_behavior="emit_null")
 
 
 def with_decimal_point(cells: pa.ChunkedArray, dialect: Dialect) -> pa.ChunkedArray:
