@@ -12,7 +12,7 @@ from gpumixgb.engine.trace import Trace
 from gpumixgb.errors import InputError
 from gpumixgb.table.adapters import Table, wrap
 from gpumixgb.table.column import Column
-from gpumixgb.table.completions import LEAD, Completions, Stacked
+from gpumixgb.table.completions import Completions, Stacked, lead_positions
 
 if TYPE_CHECKING:
     from gpumixgb.pooling import Pooled
@@ -72,8 +72,8 @@ class Imputations:
         return (self[number] for number in range(len(self)))
 
     def long(self) -> Any:
-        """All completed tables, stacked, after the columns `.imp` (1 to m) and `.id` (row position, 1 to n)."""
-        if taken := [name for name in LEAD if name in self._completions.names]:
+        """All tables, stacked, after the columns `.imp` (1 to m) and `.id` (row position, 1 to n)."""
+        if taken := list(lead_positions(self._table)):
             raise InputError(f"The table has a column {taken[0]!r}, which the long form adds. Rename it.")
         with self._table.device.current():
             return self._completions.long()

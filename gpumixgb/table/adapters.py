@@ -64,11 +64,23 @@ class FrameTable(Table):
         self._columns, self._index = frame.columns.copy(), frame.index.copy()
         self.names, self.n_rows = frame.columns.tolist(), len(frame)
         # Positions as labels and as index: duplicates in either then cannot misalign an assignment.
-        self._body = frame.reset_index(drop=True)
+        # A deep copy, since copy-on-write does not see writes to the arrays behind a frame.
+        self._body = frame.reset_index(drop=True).copy()
         self._body.columns = pd.RangeIndex(len(self.names))
+        self._allows_duplicates, self._restored = True, {}
         if library is not pd:
             self.device = Device(import_module("cupy").cuda.Device().id)
-            self._body = self._body.copy()
+            return
+        # pandas gathers no rows under a ban on duplicate labels or in a foreign byte order,
+        # and may widen a sparse column when it does.
+        self._allows_duplicates = frame.flags.allows_duplicate_labels
+        self._body.flags.allows_duplicate_labels = True
+        for position, dtype in enumerate(frame.dtypes):
+            if isinstance(dtype, np.dtype) and not dtype.isnative:
+                self._restored[position] = dtype
+                self._body[position] = self._body[position].astype(dtype.newbyteorder())
+            elif isinstance(dtype, pd.SparseDtype):
+                self._restored[position] = dtype
 
     def column(self, position: int, as_levels: bool = False) -> Column:
         return encode(self.names[position], self._body[position], as_levels)
@@ -81,11 +93,15 @@ class FrameTable(Table):
                 made = self._library.Series(extra).astype(series.dtype)
                 series = self._library.concat([series, made], ignore_index=True)
             frame[position] = series.take(picks).reset_index(drop=True)
+        if self._restored:
+            frame = frame.astype(self._restored)
         if lead:
             frame = self._library.concat([self._library.DataFrame(dict(lead)), frame], axis=1)
         frame.columns = self._labels(list(lead))
         if rows is None:
             frame.index = self._index.copy()
+        if not self._allows_duplicates:
+            frame.flags.allows_duplicate_labels = False
         return frame
 
     def without(self, positions: Sequence[int]) -> Table:
@@ -139,7 +155,7 @@ class PolarsTable(Table):
 
     def column(self, position: int, as_levels: bool = False) -> Column:
         series, polars = self._frame.to_series(position), self._polars
-        if series.dtype == polars.Object:
+        if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
             return encode(series.name, pd.Series(series.to_list(), dtype=object), as_levels)
         if series.dtype == polars.Enum:
             dtype = pd.CategoricalDtype(series.dtype.categories.to_list(), ordered=True)
@@ -180,7 +196,7 @@ class ArrayTable(Table):
     def column(self, position: int, as_levels: bool = False) -> Column:
         values = self._array[:, position]
         if not on_gpu(values):
-            return encode(position, pd.Series(values), as_levels)
+            return encode(position, _series(values), as_levels)
         xp, floats = namespace(values), values.astype("float64")
         if not as_levels:
             return Column(position, Kind.NUMBER, floats, floating=values.dtype.kind == "f")
@@ -196,10 +212,20 @@ class ArrayTable(Table):
         for position, (picks, extra) in changed.items():
             values = self._array[:, position]
             array[:, position] = (values if extra is None else xp.concatenate([values, extra]))[picks]
-        return xp.column_stack([*lead.values(), array]) if lead else array
+        # Signed beside unsigned integers would become floats.
+        numbers = [values.astype("uint64") if array.dtype.kind == "u" else values for values in lead.values()]
+        return xp.column_stack([*numbers, array]) if lead else array
 
     def without(self, positions: Sequence[int]) -> Table:
         return ArrayTable(self._array[:, [at for at in range(len(self.names)) if at not in positions]])
+
+
+def _series(values: np.ndarray) -> pd.Series:
+    """A NumPy column in native byte order. Masked integers and booleans stay what they are."""
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biu":
+        return pd.Series(pd.array(values.data)).mask(np.ma.getmaskarray(values))
+    return pd.Series(values)
 
 
 def wrap(table: Any) -> Table:

@@ -14,6 +14,16 @@ from gpumixgb.table.fill import Fill
 LEAD = (".imp", ".id")
 
 
+def lead_positions(table: Table) -> dict[str, int]:
+    """Where the table has the columns of `LEAD`. In a MultiIndex they are blank below the first level."""
+    found = {}
+    for name in table.names:
+        first, *below = name if isinstance(name, tuple) and name else [name]
+        if isinstance(first, str) and first in LEAD and all(part == "" for part in below):
+            found[first] = table.position(name, "long")
+    return found
+
+
 class Completions(ABC):
     """Arrays lie on the table's device."""
 
@@ -97,9 +107,10 @@ class Stacked(Completions):
     """A table in the long form."""
 
     def __init__(self, long: Table) -> None:
-        if LEAD[0] not in long.names:
+        lead = lead_positions(long)
+        if LEAD[0] not in lead:
             raise InputError("The long form needs a column '.imp' that numbers the imputations from 1.")
-        numbers = long.column(long.position(LEAD[0], "from_long"))
+        numbers = long.column(lead[LEAD[0]])
         xp = namespace(numbers.values)
         numbers = _as_numbers(numbers)
         rows = xp.flatnonzero(numbers)
@@ -113,9 +124,9 @@ class Stacked(Completions):
             )
         self.m, self.n_rows = len(sizes), int(sizes[0])
         self._rows = rows[xp.argsort(numbers[rows], kind="stable")].reshape(self.m, -1)
-        if LEAD[1] in long.names:
-            self._align(long.column(long.position(LEAD[1], "from_long")).values)
-        self.table = long.without([position for position, name in enumerate(long.names) if name in LEAD])
+        if LEAD[1] in lead:
+            self._align(long.column(lead[LEAD[1]]).values)
+        self.table = long.without(list(lead.values()))
 
     def _align(self, ids: Array) -> None:
         """Put every table's rows in the order that the first has them."""

@@ -15,6 +15,8 @@ from gpumixgb.errors import InputError
 from gpumixgb.table.column import Column, Kind
 
 _EXACT_IN_FLOAT64 = 2**53
+# A Python integer can be too large to convert to a float.
+_FLOAT_LIMIT = 10**308
 
 
 def encode(name: Hashable, series: Any, as_levels: bool = False) -> Column:
@@ -81,7 +83,8 @@ def _encode_objects(name: Hashable, series: pd.Series, as_levels: bool) -> Colum
     except (pa.ArrowException, OverflowError):
         others = [value for value in seen if not isinstance(value, Number)]
     if not others:
-        return replace(encode(name, series.where(series.notna(), np.nan).astype("float64")), floating=False)
+        floats = seen.map(lambda value: float(max(-_FLOAT_LIMIT, min(value, _FLOAT_LIMIT))))
+        return replace(encode(name, floats.reindex(series.index)), floating=False)
     if len(others) == len(seen):
         return _factorized(name, series, Kind.TEXT)
     raise InputError(

@@ -37,7 +37,7 @@ class Feature:
 
 @dataclass(frozen=True)
 class Matrix:
-    """`values` is rows by `features`, with NaN for a gap. `passed` gives the reason for each column left out."""
+    """`values` is rows by `features`, with NaN for a gap. `passed` says why each other column is left out."""
 
     values: Array
     features: list[Feature]
