@@ -1,0 +1,147 @@
+"""Time gpumixgb against its peers, and say which targets it meets."""
+
+import json
+import signal
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from fnmatch import filter as matching
+from functools import partial
+from pathlib import Path
+
+from bench.speed import steps
+from bench.speed.cases import CASES, QUICK
+from bench.speed.contestants import CONTESTANTS, PROFILES
+from bench.speed.plot import plot
+from bench.speed.race import Rules, race
+from bench.speed.report import hardware, markdown, summary
+from bench.speed.results import Results
+from bench.speed.targets import MATCHING_ROWS
+
+_FORMS = """speed (the default): the contestants on the cases. kernel: the matching time, working memory and
+the share of time inside XGBoost. interfaces: each way of using the package. report: tables and a plot
+from results files."""
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    given = parser.parse_intermixed_args(words)
+    if (given.form == "report") != bool(given.results):
+        parser.error("`report` needs results files, and no other form takes any")
+    if given.form == "report":
+        _report(given.results, given.out)
+        return
+    full = given.size == "full"
+    limit = given.limit or (600 if full else 30)
+    rules = Rules(given.repeats, limit, given.enough or (60 if full else 5), given.rscript)
+    results = Results(
+        given.out, given.form, {"size": given.size, **asdict(rules), "rscript": Path(rules.rscript).name}
+    )
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _measure(given, full, rules, results)
+        results.run["finished"] = True
+    except KeyboardInterrupt:
+        raise SystemExit("Stopped. The results so far are kept.") from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+        results.save(with_plot=True)
+        print(f"\n{hardware(results.run)}\n\n{summary(results.run)}", flush=True)
+
+
+def _measure(given: Namespace, full: bool, rules: Rules, results: Results) -> None:
+    if given.form == "interfaces":
+        sizes = given.rows or ([1000, 10**6] if full else [1000, 50_000])
+        steps.interfaces(given.steps, sizes, steps.usable(given.devices, results), rules, results)
+        return
+    if given.form == "kernel":
+        for device in steps.usable(given.devices, results):
+            for size in given.rows or [MATCHING_ROWS if full or device == "cuda" else 10**5]:
+                steps.matching(size, device, rules, results)
+        cases, field = ["nonlinear-1e6x51" if full else "nonlinear-1e5x51"], PROFILES
+    else:
+        cases, field = list(CASES) if full else QUICK, CONTESTANTS
+    chosen = {
+        name: field[name]
+        for name in given.contestants or field
+        if name in field and ("cuda" if field[name].on_gpu else "cpu") in given.devices
+    }
+    race(given.cases or cases, chosen, dict(given.file), rules, results)
+
+
+def _report(files: list[Path], folder: Path) -> None:
+    """Each run keeps its own tables, as times from different runs cannot be compared."""
+    runs = [json.loads(file.read_text(encoding="utf-8")) for file in files]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "report.md").write_text("\n".join(map(markdown, runs)), encoding="utf-8")
+    plot(runs, folder / "report.png")
+    print(*(f"{hardware(run)}\n\n{summary(run)}" for run in runs), sep="\n\n")
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="python -m bench.speed", description=__doc__)
+    add = parser.add_argument
+    add("form", nargs="?", default="speed", choices=("speed", "kernel", "interfaces", "report"), help=_FORMS)
+    add("results", nargs="*", type=_existing, help="for report: the .json files of earlier runs")
+    add("--size", choices=("quick", "full"), default="quick", help="sets the defaults below (quick/full)")
+    add("--out", type=Path, default=Path("speed-results"), help="the folder to write to (speed-results)")
+    for option, names, default in (
+        ("--cases", CASES, None),
+        ("--contestants", CONTESTANTS | PROFILES, None),
+        ("--devices", ("cuda", "cpu"), "*"),
+        ("--steps", steps.INTERFACES, "*"),
+    ):
+        about = f"names or patterns, with commas between, run in that order: {', '.join(names)}"
+        add(option, type=partial(_select, names), default=default, metavar="NAMES", help=about)
+    add("--rows", type=_sizes, metavar="N,N", help="the sizes for matching and for interfaces")
+    add("--repeats", type=_count, default=3, help="the most runs of each measurement (3)")
+    add("--enough", type=_seconds, help="repeat no more once the runs add up to these seconds (5/60)")
+    add("--limit", type=_seconds, help="stop a contestant or a command after these seconds a run (30/600)")
+    add(
+        "--file",
+        type=_case_file,
+        action="append",
+        default=[],
+        metavar="CASE=PATH",
+        help="a CSV or Parquet file for a case; repeatable. Cells are removed from LIMIT_BAL and default"
+        " (credit, from UCI), loss and cat1 (allstate, from Kaggle), and label and lepton_pT"
+        " (higgs, from UCI)",
+    )
+    add("--rscript", default="Rscript", metavar="PATH", help="the Rscript that has mice or mixgb")
+    return parser
+
+
+def _select(names: Iterable[str], patterns: str) -> list[str]:
+    chosen = []
+    for pattern in patterns.split(","):
+        if not (found := matching(names, pattern)):
+            raise ArgumentTypeError(f"nothing matches {pattern!r}; --help lists the names")
+        chosen += found
+    return list(dict.fromkeys(chosen))
+
+
+def _seconds(text: str) -> float:
+    if not float(text) > 0:
+        raise ArgumentTypeError(f"must be above 0, not {text}")
+    return float(text)
+
+
+def _count(text: str) -> int:
+    return max(1, int(_seconds(text)))
+
+
+def _sizes(text: str) -> list[int]:
+    return [_count(size) for size in text.split(",")]
+
+
+def _existing(text: str) -> Path:
+    if not Path(text).is_file():
+        raise ArgumentTypeError(f"there is no file {text!r}")
+    return Path(text)
+
+
+def _case_file(text: str) -> tuple[str, Path]:
+    case, _, path = text.partition("=")
+    if case not in CASES:
+        raise ArgumentTypeError(f"give CASE=PATH, such as credit=credit.csv, not {text!r}")
+    return case, _existing(path)

@@ -1,0 +1,61 @@
+"""The speed benchmark runs, and never passes a limit off as a time."""
+
+import json
+
+import numpy as np
+import pytest
+
+pytest.importorskip("psutil")
+pytest.importorskip("matplotlib")
+
+from bench.speed import plain
+from bench.speed.cli import main
+from bench.speed.targets import verdicts
+
+
+def test_a_small_run_writes_times_accuracy_and_a_report(tmp_path):
+    chosen = ["--cases", "nonlinear-1e3x11", "--contestants", "ours-cpu-1,plain-cpu,r-mice", "--repeats", "1"]
+    main([*chosen, "--limit", "300", "--rscript", str(tmp_path / "none"), "--out", str(tmp_path)])
+    run = json.loads((tmp_path / "speed.json").read_text())
+    assert [record["contestant"] for record in run["times"]] == ["ours-cpu-1", "plain-cpu"]
+    for record in run["times"]:
+        assert record["seconds"] > 0
+        assert record["nrmse"] < 1.2  # A draw that ignores the other columns gives 1.41.
+        assert 0.7 < record["sd_ratio"] < 1.3
+
+    main(["report", str(tmp_path / "speed.json"), "--out", str(tmp_path)])
+    report = (tmp_path / "report.md").read_text()
+    assert "r-mice: not installed" in report
+    assert "CPU 2x the port | nonlinear-1e3x11" in report
+    assert (tmp_path / "report.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("ours", "peer", "measured", "outcome"),
+    [
+        ({"seconds": 2}, {"seconds": 3}, "1.50x", "missed"),
+        ({"seconds": 2}, {"more_than": 10}, "more than 5.00x", "met"),
+        ({"seconds": 8}, {"more_than": 10}, "more than 1.25x", "undecided"),
+        ({"more_than": 10}, {"seconds": 5}, "less than 0.50x", "missed"),
+    ],
+)
+def test_a_limit_gives_only_a_bound(ours, peer, measured, outcome):
+    run = {
+        "form": "speed",
+        "machine": {"cores": 2},
+        "steps": [],
+        "cases": [{"case": "a", "rows": 10, "columns": 3, "equal_work": True}],
+        "times": [
+            {"case": "a", "contestant": "ours-cpu-1", **ours},
+            {"case": "a", "contestant": "plain-cpu", **peer},
+        ],
+    }
+    assert [verdict[2:] for verdict in verdicts(run) if verdict.case] == [(measured, outcome)]
+
+
+def test_the_plain_port_draws_from_the_five_nearest_donors():
+    generator = np.random.default_rng(1)
+    donors, recipients = generator.normal(size=50), 2 * generator.normal(size=2000)
+    distances = np.abs(recipients[:, None] - donors)
+    picked = distances[np.arange(2000), plain.match(donors, recipients, generator)]
+    assert set((distances < picked[:, None]).sum(axis=1)) == {0, 1, 2, 3, 4}
