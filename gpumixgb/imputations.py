@@ -93,7 +93,7 @@ class Imputations:
 
     @property
     def rhat(self) -> dict[Hashable, float]:
-        """R-hat of each column's chain means: near 1 when chains agree. It needs 2 chains and 3 iterations."""
+        """R-hat of each column's chain means: near 1 when chains agree. Needs 2 chains and 3 iterations."""
         return self._trace.rhat()
 
     def pool(
