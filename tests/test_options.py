@@ -96,7 +96,7 @@ def test_more_donors_blur_the_match(device):
 def test_the_link_changes_a_few_donors_of_a_two_level_column_and_no_others(device):
     table = TABLE.assign(flag=(TABLE["y"] > 0).astype("boolean").mask(TABLE["y"].isna()))
     table["z"] = np.random.default_rng(1).normal(size=600)  # Fewer predictions tie.
-    options = {"method": "mixgb-boot", "pmm_k": 40, "nrounds": 15}
+    options = {"method": "mixgb-boot", "pmm_type": 2, "pmm_k": 40, "nrounds": 15}
     for name, differs in ("flag", True), ("y", False):
         prob, logit = (
             quick(table[["x", "z", name]], device, pmm_link=link, **options) for link in ("prob", "logit")
