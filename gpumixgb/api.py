@@ -10,6 +10,7 @@ from gpumixgb.device import choose
 from gpumixgb.engine.run import run
 from gpumixgb.errors import InputError, PassedThroughWarning
 from gpumixgb.imputations import Imputations
+from gpumixgb.methods.outcome import OutcomeModel
 from gpumixgb.options import Default, resolve, whole
 from gpumixgb.table.adapters import Table, wrap
 from gpumixgb.table.completions import Filled
@@ -26,6 +27,8 @@ def impute(
     seed: int | None = None,
     device: str = "auto",
     method: str = "mixgb-oob",
+    analysis: str | None = None,
+    family: str = "gaussian",
     columns: Names = None,
     exclude: Names = None,
     categorical: Names = None,
@@ -58,6 +61,9 @@ def impute(
     method
         "mixgb-oob", or the paper's "mixgb-boot", "mixgb-noboot" and "mixgb-subsample". A method is a set of
         defaults for `maxit` and for the options from `bootstrap` on.
+    analysis, family
+        The model that will be fitted, as `Imputations.pool` takes it. Imputations then respect its squares
+        and interactions, which otherwise come out too weak (Bartlett, Seaman, White and Carpenter, 2015).
     columns
         The columns to fill; all by default. The others keep their gaps and still predict.
     exclude
@@ -72,13 +78,14 @@ def impute(
     pmm_k
         The number of nearest donors to draw from.
     pmm_link
-        "prob" or "logit": the scale on which two-level columns are matched.
+        "prob" or "logit": the scale on which two-level columns are matched. The paper's methods match them
+        only when `pmm_type` is given.
     initial
         The first fill: "mean", "mode", "median", "normal", "sample" or "sequential".
     nrounds
         Boosting rounds. "mixgb-oob" stops sooner when more do not help.
     xgb_params
-        XGBoost's parameters, laid over the method's. "nthread" is the number of cores for all chains together.
+        XGBoost's parameters, laid over the method's. "nthread" counts the cores of all chains together.
     progress
         Whether to show a progress bar on standard error.
     """
@@ -87,6 +94,7 @@ def impute(
     settings = resolve(
         method,
         pmm_type,
+        analysed=analysis is not None,
         maxit=maxit,
         bootstrap=bootstrap,
         pmm_k=pmm_k,
@@ -95,6 +103,8 @@ def impute(
         nrounds=nrounds,
         xgb_params=xgb_params,
     )
+    if analysis is None and family != "gaussian":
+        raise InputError("`family` describes the model in `analysis`. Give that formula too.")
     source = wrap(table)
     if not source.n_rows or not source.names:
         raise InputError(
@@ -109,9 +119,10 @@ def impute(
     with chosen.current():
         matrix = to_matrix(source, chosen, left_out, levels)
         wanted = _wanted(source, matrix, asked, left_out)
-        if maxit is None and len(wanted) == 1:  # A lone column's predictors never change.
+        outcome = None if analysis is None else OutcomeModel(analysis, family, source, matrix, wanted, levels)
+        if maxit is None and len(wanted) == 1 and not outcome:  # A lone column's predictors never change.
             settings = replace(settings, maxit=1)
-        fills, trace = run(matrix, wanted, settings, chosen, m, seed, progress)
+        fills, trace = run(matrix, wanted, settings, outcome, chosen, m, seed, progress)
     with source.device.current():
         return Imputations(Filled(source, fills, levels, m), chosen, trace, seed, matrix.passed)
 

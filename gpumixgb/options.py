@@ -51,11 +51,12 @@ METHODS = {
     "mixgb-noboot": Settings(bootstrap=False),
     "mixgb-subsample": Settings(bootstrap=False, xgb_params={"max_depth": 3, "eta": 0.3, "subsample": 0.7}),
 }
+_ANALYSIS_MAXIT = 10
 INITIAL_FILLS = ("mean", "mode", "median", "normal", "sample", "sequential")
 
 
-def resolve(method: str, pmm_type: int | Default | None, **given: Any) -> Settings:
-    """The method's settings, overridden by each option that is not None."""
+def resolve(method: str, pmm_type: int | Default | None, analysed: bool, **given: Any) -> Settings:
+    """The method's settings, overridden by each option that is not None. `analysed` is for `analysis=`."""
     settings = METHODS[choice("method", method, METHODS)]
     changes = {name: value for name, value in given.items() if value is not None}
     for name in changes.keys() & {"maxit", "pmm_k", "nrounds"}:
@@ -73,6 +74,10 @@ def resolve(method: str, pmm_type: int | Default | None, **given: Any) -> Settin
         if pmm_type is not None and not (_is_integer(pmm_type) and 0 <= pmm_type <= 3):
             raise InputError(f"pmm_type must be None, 0, 1, 2 or 3, not {pmm_type!r}.")
         changes |= {"pmm_type": pmm_type, "match_categories": pmm_type is not None}
+    if analysed:
+        if not settings.out_of_bag or changes.get("pmm_type", 2) != 2:
+            raise InputError("`analysis` builds on the default method. Leave out `method` and `pmm_type`.")
+        changes.setdefault("maxit", _ANALYSIS_MAXIT)
     return replace(settings, **changes)
 
 

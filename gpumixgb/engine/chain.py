@@ -1,6 +1,6 @@
 """Algorithm 1 of Deng and Lumley (2022), for one imputation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -34,6 +34,8 @@ class Job:
     method: Mixgb
     device: Device
     seed: int
+    check: Callable[[], None]
+    """Raises once the run is to stop."""
 
     def generator(self, purpose: Purpose, chain: int, iteration: int = 0, column: int = 0) -> Any:
         return self.device.generator((self.seed, purpose, chain, iteration, column))
@@ -63,7 +65,7 @@ class Job:
         return counts(), counts() if self.settings.pmm_type == 3 else None
 
     def hidden(self, iteration: int, turn: int) -> list[int]:
-        """The columns that may not predict this turn's target: itself, and any that await a sequential start."""
+        """The columns that may not predict a target: itself, and any that await a sequential start."""
         waiting = iteration == 0 and self.settings.initial == "sequential"
         return [target.index for target in self.targets[turn : None if waiting else turn + 1]]
 
@@ -75,15 +77,25 @@ def write(values: Array, target: Target, draw: Draw) -> Array:
     return cells
 
 
-def run_chain(job: Job, chain: int, report: Callable[[int, int, Draw, Array], None]) -> None:
-    """Impute once. `report` gets the iteration, the target's turn, its draw and its cells after each step."""
+Report = Callable[[int, int, Draw, Array], None]
+"""Takes the iteration, the target's turn, its draw and its cells."""
+
+
+def sweep(job: Job, values: Array, chain: int, iteration: int) -> Iterator[tuple[int, Draw, Array]]:
+    """Draw each target once, given the others. Yields its turn, its draw and its cells."""
+    counts, donor_counts = job.resamples(chain, iteration)
+    for turn, target in enumerate(job.targets):
+        job.check()
+        generator = job.generator(Purpose.COLUMN, chain, iteration, turn)
+        seed = job.booster_seed(chain, iteration, turn)
+        step = Step(job.hidden(iteration, turn), counts, donor_counts, generator, seed)
+        draw = job.method.draw(values, target, step)
+        yield turn, draw, write(values, target, draw)
+
+
+def run_chain(job: Job, chain: int, report: Report) -> None:
+    """Impute once, reporting after each step."""
     values = job.start(chain)
     for iteration in range(job.settings.maxit):
-        counts, donor_counts = job.resamples(chain, iteration)
-        for turn, target in enumerate(job.targets):
-            generator = job.generator(Purpose.COLUMN, chain, iteration, turn)
-            seed = job.booster_seed(chain, iteration, turn)
-            draw = job.method.draw(
-                values, target, Step(job.hidden(iteration, turn), counts, donor_counts, generator, seed)
-            )
-            report(iteration, turn, draw, write(values, target, draw))
+        for outcome in sweep(job, values, chain, iteration):
+            report(iteration, *outcome)

@@ -1,10 +1,11 @@
 """From a matrix to the fills of m chains."""
 
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
-from gpumixgb.device import Array, Device, to_host
+from gpumixgb.device import Array, Device, namespace, to_host
 from gpumixgb.engine.chain import Job, run_chain
+from gpumixgb.engine.compatible import run_compatible_chain
 from gpumixgb.engine.progress import progress_bar
 from gpumixgb.engine.trace import Trace
 from gpumixgb.engine.workers import Workers, available_threads
@@ -12,66 +13,36 @@ from gpumixgb.methods.boosting import Trainer
 from gpumixgb.methods.learner import Learner
 from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.methods.mixgb import Mixgb
-from gpumixgb.methods.target import Draw, make_target
+from gpumixgb.methods.outcome import OutcomeModel
+from gpumixgb.methods.target import Draw, Target, make_target
 from gpumixgb.options import Settings
 from gpumixgb.table.fill import Fill
 from gpumixgb.table.matrix import Matrix
-
-
-class Result(NamedTuple):
-    """`fills` is keyed by position in the table."""
-
-    fills: dict[int, Fill]
-    trace: Trace
 
 
 def run(
     matrix: Matrix,
     wanted: Collection[int],
     settings: Settings,
+    outcome: OutcomeModel | None,
     device: Device,
     m: int,
     seed: int,
     progress: bool,
-) -> Result:
-    """Fill the `wanted` columns of the matrix, each of which has gaps, m times."""
+) -> tuple[dict[int, Fill], Trace]:
+    """Fill the `wanted` columns of the matrix m times. The fills are keyed by position in the table."""
     if not wanted:
-        return Result({}, Trace.empty(m))
-    xp = device.xp
-    workers = Workers(device, m, max(int(settings.xgb_params.get("nthread", 0)), 0) or available_threads())
-    with workers.open():
+        return {}, Trace.empty(m)
+    cores = int(settings.xgb_params.get("nthread", 0))
+    workers = Workers(device, m, cores if cores > 0 else available_threads())
+    with workers.open(), progress_bar(m * settings.maxit * len(wanted), progress) as advance:
         job = _prepare(matrix, wanted, settings, device, seed, workers)
-        targets, last = job.targets, settings.maxit - 1
-        fills = [
-            Fill.empty(
-                target.missing,
-                m,
-                settings.pmm_type is None and target.feature.floating and not target.classes,
-            )
-            for target in targets
-        ]
-        moments = xp.empty((m, settings.maxit, len(targets), 2))
-
-        with progress_bar(m * settings.maxit * len(targets), progress) as advance:
-
-            def chain(number: int) -> None:
-                def report(iteration: int, turn: int, draw: Draw, cells: Array) -> None:
-                    workers.check()
-                    target, fill, cells = targets[turn], fills[turn], cells.astype("float64")
-                    moments[number, iteration, turn, 0] = cells.mean()
-                    moments[number, iteration, turn, 1] = cells.var()
-                    if iteration == last and fill.donors is not None:
-                        fill.donors[number] = target.observed[draw.picks]
-                    elif iteration == last:
-                        fill.values[number] = target.feature.centre + target.feature.scale * cells
-                    advance()
-
-                run_chain(job, number, report)
-
-            workers.run(chain, m)
-    features = [target.feature for target in targets]
-    by_position = {feature.position: fill for feature, fill in zip(features, fills, strict=True)}
-    return Result(dict(sorted(by_position.items())), Trace.of(features, to_host(moments)))
+        record = _Record(job.targets, settings, m, advance)
+        chain = run_chain if outcome is None else partial(run_compatible_chain, outcome)
+        workers.run(lambda number: chain(job, number, partial(record.add, number)), m)
+    features = [target.feature for target in job.targets]
+    fills = {feature.position: fill for feature, fill in zip(features, record.fills, strict=True)}
+    return dict(sorted(fills.items())), Trace.of(features, to_host(record.moments))
 
 
 def _prepare(
@@ -82,14 +53,36 @@ def _prepare(
     terms = LinearTerms(features, matrix.values, has_gaps)
     order = sorted(wanted, key=lambda index: (features[index].gaps, index))
     targets = [make_target(matrix, index, settings, terms) for index in order]
-    method = Mixgb(
-        Learner(settings, Trainer(matrix, device, settings.xgb_params, workers.threads), terms), {}
-    )
-    job = Job(matrix, targets, settings, method, device, seed)
+    trainer = Trainer(matrix, device, settings.xgb_params, workers.threads)
+    method = Mixgb(Learner(settings, trainer, terms), {})
+    job = Job(matrix, targets, settings, method, device, seed, workers.check)
     if settings.pmm_type in (0, 1):
         values = job.start(0)
-        workers.run(
-            lambda turn: method.fit_whole(values, targets[turn], job.booster_seed(0, 0, turn) + 1),
-            len(targets),
-        )
+
+        def fit_whole(turn: int) -> None:
+            method.fit_whole(values, targets[turn], job.booster_seed(0, 0, turn) + 1)
+
+        workers.run(fit_whole, len(targets))
     return job
+
+
+class _Record:
+    """Where chains leave their results. It is allocated ahead, so that they own no memory once they end."""
+
+    def __init__(
+        self, targets: Sequence[Target], settings: Settings, m: int, advance: Callable[[], None]
+    ) -> None:
+        self._targets, self._last, self._advance = targets, settings.maxit - 1, advance
+        self.fills = [Fill.empty(target.missing, m, target.takes_values(settings)) for target in targets]
+        self.moments = namespace(targets[0].missing).empty((m, settings.maxit, len(targets), 2))
+
+    def add(self, chain: int, iteration: int, turn: int, draw: Draw, cells: Array) -> None:
+        target, fill, cells = self._targets[turn], self.fills[turn], cells.astype("float64")
+        mean = cells.sum() / len(cells)
+        self.moments[chain, iteration, turn, 0] = mean
+        self.moments[chain, iteration, turn, 1] = ((cells - mean) ** 2).sum() / len(cells)
+        if iteration == self._last and fill.donors is not None:
+            fill.donors[chain] = target.observed[draw.picks]
+        elif iteration == self._last:
+            fill.values[chain] = target.feature.centre + target.feature.scale * cells
+        self._advance()

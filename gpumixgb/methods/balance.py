@@ -6,7 +6,10 @@ from gpumixgb.device import Array, namespace, row_chunks, to_host
 from gpumixgb.methods.learner import Model
 from gpumixgb.methods.target import Target
 
-_FEWEST_DONORS = 100
+# With fewer donors than the first number there is one band. Most bands hold at least the second number.
+_FEWEST_DONORS, _BAND = 150, 100
+# The rows likeliest to be missing have few donors, and far apart. Bands there start small and grow.
+_TOP_BAND, _GROWTH = 5, 1.5
 
 
 def bands(values: Array, target: Target, model: Model, donors: Array) -> tuple[Array, Array] | None:
@@ -15,8 +18,7 @@ def bands(values: Array, target: Target, model: Model, donors: Array) -> tuple[A
     The score is Fisher's discriminant between the missing and the observed rows.
     """
     xp, terms, moments = namespace(values), model.terms, model.moments
-    count = min(len(donors) // _FEWEST_DONORS, int(len(donors) ** 0.5 / 2))
-    if count < 2 or moments is None or not len(moments.used):
+    if len(donors) < _FEWEST_DONORS or moments is None or not len(moments.used):
         return None
     missing, size = target.missing, len(moments.used)
     total = sum(
@@ -32,15 +34,19 @@ def bands(values: Array, target: Target, model: Model, donors: Array) -> tuple[A
     start = moments.coefficients(np.zeros(1), direction[:, None], terms.width)[:, 0]
     score = Model(terms, xp.asarray(start.astype("float32")), None, 0)
     given, wanted = score.margin(values, donors), score.margin(values, missing)
-    edges = _edges(xp.sort(given), count)
+    edges = _edges(xp.sort(given))
     return xp.searchsorted(edges, given), xp.searchsorted(edges, wanted)
 
 
-def _edges(scores: Array, count: int) -> Array:
-    """Upper ends of all bands but the last. Tied scores share a band, and no band is left with few donors."""
-    xp = namespace(scores)
-    size = len(scores) // count
-    edges = scores[size - 1 :: size][: count - 1]
+def _edges(scores: Array) -> Array:
+    """Upper ends of all bands but the last. Tied scores share a band, and every band has a few donors."""
+    xp, full = namespace(scores), max(_BAND, int(2 * len(scores) ** 0.5))
+    cuts, left, size = [], len(scores), _TOP_BAND
+    while left > 1.5 * size:
+        left -= size
+        cuts.append(left - 1)
+        size = min(int(size * _GROWTH) + 1, full)
+    edges = scores[xp.asarray(cuts[::-1])]
     ends = xp.searchsorted(scores, edges, side="right")
-    filled = xp.diff(xp.concatenate([xp.zeros(1, ends.dtype), ends])) >= size // 2
-    return edges[filled & (len(scores) - ends >= size // 2)]
+    filled = xp.diff(xp.concatenate([xp.zeros(1, ends.dtype), ends])) >= _TOP_BAND
+    return edges[filled & (len(scores) - ends >= _TOP_BAND)]

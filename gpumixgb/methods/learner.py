@@ -1,7 +1,7 @@
 """One column's model: boosted trees, which the default method grows from a linear start."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,14 @@ from gpumixgb.models.ridge import Moments, best_ridge
 from gpumixgb.models.softmax import fit_softmax
 from gpumixgb.options import Settings
 
-# Fewer out-of-bag rows than the first number cannot judge a model; more than the second add only time.
+# Fewer out-of-bag rows than the first number cannot judge a model. More than the second add only time.
 _FEWEST_JUDGES, _MOST_JUDGES = 8, 50_000
+_FEWEST_DONORS = 20
 _ROUNDS_UNJUDGED, _MOST_ROUNDS = 5, 100
 
 
 class Sample(NamedTuple):
-    """Rows of the matrix and their labels. `bag` and `out` are positions among them; `weights` are the bag's."""
+    """Rows of the matrix and their labels. `bag` and `out` are positions among them."""
 
     rows: Array
     labels: Array
@@ -29,13 +30,18 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, rows: Array, labels: Array, counts: Array | None) -> "Sample":
-        """`counts` says how often each row of the matrix was drawn. With none of these drawn, all count once."""
+        """`counts` has a weight for each row of the matrix. If none of these has any, all count once."""
         xp = namespace(rows)
         if counts is not None:
             own = counts[rows]
             if len(bag := xp.flatnonzero(own)):
                 return cls(rows, labels, bag, xp.flatnonzero(own == 0), own[bag])
         return cls(rows, labels, xp.arange(len(rows)), xp.arange(0), None)
+
+    @property
+    def donors(self) -> Array:
+        """The out-of-bag positions, unless they are few. Rows that trained a model lie too close to it."""
+        return self.out if len(self.out) >= _FEWEST_DONORS else namespace(self.rows).arange(len(self.rows))
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,10 @@ class Model:
         chunks = row_chunks(values, len(rows), values.shape[1])
         parts = [self._margin(values.take(rows[chunk], axis=0)) for chunk in chunks]
         return parts[0] if len(parts) == 1 else namespace(values).concatenate(parts)
+
+    def light(self) -> "Model":
+        """The model without the booster's training caches, for keeping."""
+        return replace(self, booster=self.booster[: self.rounds] if self.rounds else None)
 
     def _margin(self, block: Array) -> Array:
         margin = 0 if self.start is None else self.terms.predict(block, self.start)

@@ -51,7 +51,7 @@ class LinearTerms:
         return (parts[0] if len(parts) == 1 else xp.concatenate(parts)) + coefficients[0]
 
     def gram(self, block: Array, labels: Array, classes: int, weights: Array | None = None) -> np.ndarray:
-        """Weighted sums of products of [1, terms, labels], with an indicator for each class if there are any."""
+        """Weighted sums of products of [1, terms, labels]. Classes give an indicator each."""
         xp = namespace(block)
         size = 1 + self.width + max(classes, 1)
         total = xp.zeros((size, size))

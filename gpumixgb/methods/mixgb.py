@@ -4,14 +4,17 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gpumixgb.device import Array, namespace, special
+import numpy as np
+
+from gpumixgb.device import Array, namespace, special, to_host
 from gpumixgb.methods.balance import bands
 from gpumixgb.methods.learner import Learner, Model, Sample
 from gpumixgb.methods.matching import match, nearest
 from gpumixgb.methods.target import Draw, Target, draw_below
 from gpumixgb.models.softmax import softmax
 
-_FEWEST_OUT_OF_BAG_DONORS = 20
+# The prior standard deviation of the parabola's departures from the identity.
+_BEND = 0.3
 
 
 class Step(NamedTuple):
@@ -45,7 +48,7 @@ class Mixgb:
         if target.classes == 1 or (self.learner.settings.pmm_type == 1 and not self._matches(target)):
             return
         sample = Sample.of(target.observed, target.labels, None)
-        model = self.learner.fit(values, sample, target.classes, [target.index], seed)
+        model = self.learner.fit(values, sample, target.classes, [target.index], seed).light()
         self.whole[target.index] = WholeFit(model, model.margin(values, target.observed))
 
     def draw(self, values: Array, target: Target, step: Step) -> Draw:
@@ -70,7 +73,7 @@ class Mixgb:
             return Draw(picks=target.of_class(classes, uniforms))
         if target.classes:
             return Draw(picks=target.of_class(xp.argmax(wanted, axis=1), uniforms))
-        if target.feature.floating:
+        if target.takes_values(settings):
             return Draw(values=wanted)
         return Draw(picks=nearest(target.labels, wanted, 1, uniforms))
 
@@ -100,8 +103,7 @@ class Mixgb:
         if settings.pmm_type in (0, 1):
             given = self.whole[target.index].margin
         else:
-            if refined and len(sample.out) >= _FEWEST_OUT_OF_BAG_DONORS:
-                pool = sample.out
+            pool = sample.donors if refined else pool
             given = model.margin(values, target.observed[pool])
         given, wanted = given.astype("float64"), wanted.astype("float64")
         if target.classes and settings.pmm_link == "prob":
@@ -114,9 +116,24 @@ class Mixgb:
         found = match(*keys, settings.pmm_k, uniforms)
         if not refined or target.feature.levels:
             return pool[found]
-        # The donor lends its residual, and the row whose value is nearest to the sum lends that value.
-        aim = target.labels[pool[found]] + (wanted - given[found])
-        return nearest(target.labels, aim, 1, uniforms)
+        labels = target.labels[pool]
+        return pool[nearest(labels, _shifted(labels, given, wanted, found), 1, uniforms)]
+
+
+def _shifted(labels: Array, given: Array, wanted: Array, found: Array) -> Array:
+    """Each found donor's label, moved by the gap between its prediction and its recipient's.
+
+    Where donors are sparse, the nearest ones all lie to one side, and their own values would be biased.
+    The gap is measured on a parabola fitted to the donors' labels, and shrunk toward the identity.
+    """
+    xp = namespace(labels)
+    given, wanted = (xp.clip(margin, labels[0] - 1, labels[-1] + 1) for margin in (given, wanted))
+    rows = xp.stack([xp.ones_like(given), given, given**2, labels - given])
+    sums = to_host(rows @ rows.T)
+    prior = np.diag([0.0, 1.0, 1.0]) * (sums[3, 3] / sums[0, 0] / _BEND**2 + 1e-6)
+    _, slope, bend = np.linalg.solve(sums[:3, :3] + prior, sums[:3, 3]).tolist()
+    matched = given[found]
+    return labels[found] + (wanted - matched) * xp.maximum(1 + slope + bend * (wanted + matched), 0)
 
 
 def draw_classes(chances: Array, uniforms: Array) -> Array:

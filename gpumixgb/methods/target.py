@@ -16,7 +16,7 @@ MOST_CLASSES = 64
 
 
 class Draw(NamedTuple):
-    """What fills a target's gaps: `picks` among its observed rows, or else new `values` in the matrix's units."""
+    """What fills a target's gaps: `picks` among its observed rows, or `values` in the matrix's units."""
 
     picks: Array | None = None
     values: Array | None = None
@@ -36,6 +36,10 @@ class Target:
     labels: Array
     classes: int
     starts: Array | None
+
+    def takes_values(self, settings: Settings) -> bool:
+        """Whether its gaps get predictions themselves, rather than the values of observed rows."""
+        return settings.pmm_type is None and self.feature.floating and not self.classes
 
     def cells(self, values: Array, draw: Draw) -> Array:
         """The matrix's values for a draw."""

@@ -1,0 +1,80 @@
+"""The methods under study. Each turns an incomplete table into the tables to analyse."""
+
+import subprocess
+import tempfile
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import gpumixgb as gm
+from gpumixgb.options import METHODS
+
+NAMES = (*METHODS, "analysis", "complete-cases", "mice", "linear")
+
+
+@dataclass(frozen=True)
+class Imputers:
+    """`options` go to `gm.impute`. "analysis" is the default method, told the study's model."""
+
+    m: int = 5
+    rscript: str = "Rscript"
+    options: dict[str, Any] = field(default_factory=lambda: {"device": "cpu"})
+
+    def complete(
+        self, method: str, holes: pd.DataFrame, seed: int, model: tuple[str, str] | None
+    ) -> list[pd.DataFrame]:
+        if method == "complete-cases":
+            return [holes.dropna()]
+        if method == "mice":
+            return self._mice(holes, seed)
+        if method == "linear":
+            return self._linear(holes, seed)
+        chosen = {"analysis": model[0], "family": model[1]} if method == "analysis" else {"method": method}
+        return list(gm.impute(holes, m=self.m, seed=seed, **chosen, **self.options))
+
+    def has_mice(self) -> bool:
+        try:
+            return not subprocess.run([self.rscript, "-e", "library(mice)"], capture_output=True).returncode
+        except OSError:
+            return False
+
+    def _mice(self, holes: pd.DataFrame, seed: int) -> list[pd.DataFrame]:
+        """R's mice at its defaults."""
+        server, factors = _mice_server(self.rscript), list(holes.select_dtypes("category"))
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "table.csv")
+            holes.to_csv(path, index=False)
+            print(path, self.m, seed, *factors, sep="\t", file=server.stdin, flush=True)
+            if server.stdout.readline() != "done\n":
+                raise RuntimeError("R's mice failed.")
+            long = pd.read_csv(path)
+        long, n = long.astype(holes.dtypes[long.columns]), len(holes)
+        return [holes.assign(**long[i * n : (i + 1) * n].reset_index(drop=True)) for i in range(self.m)]
+
+    def _linear(self, holes: pd.DataFrame, seed: int) -> list[pd.DataFrame]:
+        """statsmodels' linear predictive mean matching, which takes a category's codes for numbers."""
+        from statsmodels.imputation.mice import MICEData
+
+        factors = holes.select_dtypes("category")
+        codes = holes.assign(**{name: factors[name].cat.codes.replace(-1, np.nan) for name in factors})
+        np.random.seed(seed)
+        tables = []
+        for _ in range(self.m):
+            chain = MICEData(codes, k_pmm=5)
+            chain.update_all(5)
+            labels = {
+                name: pd.Categorical.from_codes(chain.data[name].astype(int), dtype=factors[name].dtype)
+                for name in factors
+            }
+            tables.append(chain.data.assign(**labels))
+        return tables
+
+
+@cache
+def _mice_server(rscript: str) -> subprocess.Popen[str]:
+    script = Path(__file__).with_name("mice.R")
+    return subprocess.Popen([rscript, script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)

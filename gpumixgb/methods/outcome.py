@@ -1,0 +1,210 @@
+"""The model that `analysis=` names, as the sampler uses it."""
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpumixgb.device import Array, namespace, special, to_host
+from gpumixgb.errors import InputError
+from gpumixgb.methods.matching import match
+from gpumixgb.models.cox import cumulative_hazard
+from gpumixgb.models.design import Design
+from gpumixgb.models.fit import fit_model
+from gpumixgb.table.adapters import Table
+from gpumixgb.table.column import Column, Kind
+from gpumixgb.table.matrix import Matrix
+
+Columns = Mapping[Hashable, Array]
+
+# A weak prior, under which the sampler survives separation and collinear terms.
+_RIDGE = 0.05
+_LEVELS_OF_OTHERS, _ROWS_PER_OTHER = 16, 10
+_DONORS = 5
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """A posterior draw. A Cox model has `hazard`, the cumulative baseline at each row's time, at `centre`."""
+
+    estimate: np.ndarray
+    beta: np.ndarray
+    sigma: float = 1.0
+    centre: float = 0.0
+    hazard: Array = None
+
+
+class OutcomeModel:
+    """The formula, plus the table's other columns as main effects.
+
+    Without those, a column that affects both the outcome and the gaps would bias the result.
+
+    Attributes
+    ----------
+    columns
+        The values that the model reads, with gaps, by name.
+    names
+        Those names, by column of the matrix.
+    outcome
+        The columns of the matrix that make up the outcome.
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        family: str,
+        table: Table,
+        matrix: Matrix,
+        wanted: Collection[int],
+        levels: Collection[int],
+    ) -> None:
+        move = to_host if isinstance(matrix.values, np.ndarray) else namespace(matrix.values).asarray
+        index_of = {feature.position: index for index, feature in enumerate(matrix.features)}
+
+        @cache
+        def read(name: Hashable) -> Column:
+            position = table.position(name, "analysis")
+            if position not in index_of:
+                raise InputError(
+                    f"`analysis` uses {name!r}, which is left out: {matrix.passed[name]}. Use it in both or neither."
+                )
+            if matrix.features[index_of[position]].gaps and index_of[position] not in wanted:
+                raise InputError(f"`analysis` uses {name!r}, which has gaps. Add it to `columns`.")
+            with table.device.current():
+                column = table.column(position, position in levels)
+            return replace(column, values=move(column.values))
+
+        named = Design(formula, table.names, read, family, spare=list(matrix.passed))
+        used = {
+            index_of[table.position(name, "analysis")]: read(name)
+            for name in (*named.outcome_columns, *named.predictor_columns)
+        }
+        self.outcome = [index for index, column in used.items() if column.name in named.outcome_columns]
+        others = _other_columns(matrix, used, self.outcome, table.names)
+        columns = {column.name: column for column in (used | others).values()}
+        added = "".join(f" + {column.name}" for column in others.values())
+        self._design = Design(formula + added, list(columns), columns.__getitem__, family)
+        self.columns = {name: column.values for name, column in columns.items()}
+        self.names = {index: column.name for index, column in (used | others).items()}
+        self._check([self.names[index] for index in self.outcome if index in wanted])
+
+    def _check(self, incomplete: list[Hashable]) -> None:
+        """Refuse, before any training, a model that cannot be fitted or whose outcome cannot be drawn."""
+        design = self._design
+        parts = 2 if design.family == "cox" else 1
+        if incomplete and (len(self.outcome) != parts or set(incomplete) & set(design.predictor_columns)):
+            raise InputError(
+                f"The outcome of `analysis` is computed from several columns, or also predicts, and "
+                f"{incomplete[0]!r} has gaps. Add the outcome to the table as a column of its own."
+            )
+        filled = {}
+        for name, values in self.columns.items():
+            xp = namespace(values)
+            gaps = xp.isnan(values)
+            seen = values[~gaps]
+            filled[name] = xp.where(gaps, seen[xp.arange(len(values)) % len(seen)], values)
+        design.check(filled)
+        self.posterior(filled, None, np.random.default_rng(0))
+        if not bool(self._complete().any()):
+            raise InputError(
+                f"No row has all of the outcome {design.outcome_columns}. Remove it from `analysis`."
+            )
+
+    def _complete(self) -> Array:
+        """Which rows have the whole outcome observed."""
+        total = sum(self.columns[name] for name in self._design.outcome_columns)
+        return ~namespace(total).isnan(total)
+
+    def posterior(self, columns: Columns, last: Parameters | None, rng: np.random.Generator) -> Parameters:
+        """Draw the parameters, given completed columns. The draw is normal around the estimate."""
+        design = self._design
+        outcome, start = design.outcome(columns), None if last is None else last.estimate
+        fit = fit_model(
+            design.family,
+            design.matrix(columns),
+            outcome,
+            offset=design.offset(columns),
+            start=start,
+            ridge=_RIDGE,
+            terms=design.terms,
+        )
+        inflation = (fit.dfcom / rng.chisquare(fit.dfcom)) ** 0.5 if design.family == "gaussian" else 1.0
+        beta = fit.coef + inflation * fit.root @ rng.standard_normal(fit.root.shape[1])
+        if design.family != "cox":
+            return Parameters(fit.coef, beta, inflation * fit.residual_variance**0.5)
+        eta = design.linear_predictor(columns, beta)
+        centre = float(eta.mean())
+        return Parameters(
+            fit.coef, beta, 1.0, centre, cumulative_hazard(outcome[0], outcome[1], eta - centre)
+        )
+
+    @np.errstate(all="ignore")
+    def log_likelihood(
+        self, columns: Columns, rows: Array, name: Hashable, candidates: Array, drawn: Parameters
+    ) -> Array:
+        """Of these rows' outcomes, were each row of `candidates` the column `name`."""
+        xp, design = namespace(candidates), self._design
+        values = {other: column[rows] for other, column in columns.items()} | {name: candidates}
+        eta, y = design.linear_predictor(values, drawn.beta) - drawn.centre, design.outcome(values)[-1]
+        if design.family == "gaussian":
+            result = -0.5 * ((y - eta) / drawn.sigma) ** 2
+        elif design.family == "binomial":
+            result = y * eta - xp.logaddexp(0.0, eta)
+        else:
+            result = y * eta - xp.exp(eta) * (1.0 if drawn.hazard is None else drawn.hazard[rows])
+        return xp.where(xp.isfinite(result), result, -1e300)
+
+    def donors(self, columns: Columns, drawn: Parameters, generator: Any) -> Array:
+        """For each row, a row with a complete outcome from which it takes what its own outcome lacks."""
+        design, complete = self._design, self._complete()
+        xp = namespace(complete)
+        pool, rows = xp.flatnonzero(complete), xp.flatnonzero(~complete)
+        eta = design.linear_predictor(columns, drawn.beta) + xp.zeros(len(complete))
+        outcome, uniforms = design.outcome(columns), generator.random(len(rows))
+        result = xp.arange(len(complete))
+        if design.family in ("gaussian", "binomial"):
+            if design.family == "gaussian":
+                aim = eta[rows] + drawn.sigma * generator.standard_normal(len(rows))
+            else:
+                aim = generator.random(len(rows)) < special(eta).expit(eta[rows])
+            result[rows] = pool[match(outcome[0][pool], aim, 1, uniforms)]
+            return result
+
+        # Counts and survival times are matched on the linear predictor, within what is known of the outcome.
+        result[rows] = pool[match(eta[pool], eta[rows], _DONORS, uniforms)]
+        if design.family == "cox":
+            apart = 4 * xp.abs(eta).max() + 1
+            for name, known in zip(design.outcome_columns, outcome, strict=False):
+                edges = xp.unique(xp.sort(known[pool])[:: int(len(pool) ** 0.5) * _DONORS])[:-1]
+                keys = eta + apart * (
+                    known if name == design.outcome_columns[-1] else xp.searchsorted(edges, known)
+                )
+                found = pool[match(keys[pool], keys[rows], _DONORS, uniforms)]
+                result[rows] = xp.where(xp.isnan(self.columns[name][rows]), result[rows], found)
+        return result
+
+
+def _other_columns(
+    matrix: Matrix, used: Collection[int], outcome: list[int], taken: Collection[Hashable]
+) -> dict[int, Column]:
+    """The matrix's columns outside the formula, under new names. Where rows are few, the most telling ones."""
+    xp, values = namespace(matrix.values), matrix.values
+    indices = [index for index in range(len(matrix.features)) if index not in used]
+    if len(indices) > (most := len(values) // _ROWS_PER_OTHER):
+        centred = xp.nan_to_num(values - xp.nanmean(values, axis=0))
+        centred /= xp.sqrt((centred**2).sum(axis=0)) + 1e-30
+        strength = to_host(xp.abs(centred.T @ centred[:, outcome]).max(axis=1))
+        indices = sorted(sorted(indices, key=lambda index: -strength[index])[:most])
+    stem = "other" + "_" * max(len(str(name)) for name in taken)
+    others = {}
+    for index in indices:
+        column, levels = values[:, index].astype("float64"), matrix.features[index].levels
+        if levels > 2:
+            column, kept = xp.minimum(column, _LEVELS_OF_OTHERS - 1), min(levels, _LEVELS_OF_OTHERS)
+            others[index] = Column(f"{stem}{index}", Kind.CATEGORY, column, pd.RangeIndex(kept))
+        else:
+            others[index] = Column(f"{stem}{index}", Kind.NUMBER, column)
+    return others
