@@ -79,7 +79,7 @@ def impute(
         The number of nearest donors to draw from.
     pmm_link
         "prob" or "logit": the scale on which two-level columns are matched. The paper's methods match them
-        only when `pmm_type` is given.
+        only when this or `pmm_type` is given.
     initial
         The first fill: "mean", "mode", "median", "normal", "sample" or "sequential".
     nrounds

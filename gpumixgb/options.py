@@ -26,6 +26,8 @@ class Settings:
 
     maxit: int = 1
     bootstrap: bool = True
+    bootstrap_size: float = 1.0
+    """Draws for each row of the table."""
     pmm_type: int | None = 2
     pmm_k: int = 5
     pmm_link: str = "prob"
@@ -41,9 +43,11 @@ class Settings:
 METHODS = {
     "mixgb-oob": Settings(
         maxit=4,
+        # This leaves 45% of the rows out. With 37% as donors, intervals are wider than they need be.
+        bootstrap_size=0.8,
         initial="sequential",
         nrounds=None,
-        xgb_params={"max_depth": 6, "eta": 0.2, "min_child_weight": 10},
+        xgb_params={"max_depth": 5, "eta": 0.3, "min_child_weight": 10},
         match_categories=True,
         out_of_bag=True,
     ),
@@ -70,6 +74,8 @@ def resolve(method: str, pmm_type: int | Default | None, analysed: bool, **given
         from gpumixgb.methods.parameters import checked
 
         changes["xgb_params"] = {**settings.xgb_params, **checked(changes["xgb_params"])}
+    if "pmm_link" in changes:
+        changes["match_categories"] = True
     if pmm_type is not Default.DEFAULT:
         if pmm_type is not None and not (_is_integer(pmm_type) and 0 <= pmm_type <= 3):
             raise InputError(f"pmm_type must be None, 0, 1, 2 or 3, not {pmm_type!r}.")

@@ -59,8 +59,10 @@ class Job:
         xp, rows = self.device.xp, len(self.matrix.values)
         generator = self.generator(Purpose.BOOTSTRAP, chain, iteration if self.settings.out_of_bag else 0)
 
+        draws = round(rows * self.settings.bootstrap_size)
+
         def counts() -> Array:
-            return xp.bincount(draw_below(rows, generator.random(rows)), minlength=rows).astype("float32")
+            return xp.bincount(draw_below(rows, generator.random(draws)), minlength=rows).astype("float32")
 
         return counts(), counts() if self.settings.pmm_type == 3 else None
 

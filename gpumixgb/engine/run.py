@@ -53,7 +53,7 @@ def _prepare(
     terms = LinearTerms(features, matrix.values, has_gaps)
     order = sorted(wanted, key=lambda index: (features[index].gaps, index))
     targets = [make_target(matrix, index, settings, terms) for index in order]
-    trainer = Trainer(matrix, device, settings.xgb_params, workers.threads)
+    trainer = Trainer(matrix, device, settings, workers.threads)
     method = Mixgb(Learner(settings, trainer, terms), {})
     job = Job(matrix, targets, settings, method, device, seed, workers.check)
     if settings.pmm_type in (0, 1):

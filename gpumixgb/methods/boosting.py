@@ -1,11 +1,12 @@
 """Training XGBoost on rows of the matrix, which stay on their device."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import xgboost
 
 from gpumixgb.device import Array, Device
+from gpumixgb.options import Settings
 from gpumixgb.table.matrix import Matrix
 
 _PATIENCE = 5
@@ -35,8 +36,10 @@ def gather(values: Array, rows: Array, hidden: Collection[int]) -> Array:
 class Trainer:
     """Holds what all fits share: the parameters, and the bin edges, which are sketched once."""
 
-    def __init__(self, matrix: Matrix, device: Device, params: Mapping[str, Any], threads: int) -> None:
-        self._params = {"max_bin": 256, **params, "device": device.name, "tree_method": "hist"}
+    def __init__(self, matrix: Matrix, device: Device, settings: Settings, threads: int) -> None:
+        # Bins finer than a small table can support cost time, and let trees fit noise.
+        bins = min(max(int(len(matrix.values) ** 0.5 / 2), 32), 256) if settings.out_of_bag else 256
+        self._params = {"max_bin": bins, **settings.xgb_params, "device": device.name, "tree_method": "hist"}
         self._params["nthread"] = threads
         # On a GPU, a matrix does not inherit the feature types of its reference.
         self._layout = {"max_bin": int(self._params["max_bin"])} | _feature_types(matrix)

@@ -103,7 +103,12 @@ class Mixgb:
         if settings.pmm_type in (0, 1):
             given = self.whole[target.index].margin
         else:
-            pool = sample.donors if refined else pool
+            if refined:
+                pool = sample.donors
+            elif settings.out_of_bag and settings.bootstrap:
+                # Out-of-bag donors would weaken a two-level column's slopes. A resample of all rows
+                # does not, and still carries the uncertainty of its share.
+                pool = draw_below(len(pool), step.generator.random(len(pool)))
             given = model.margin(values, target.observed[pool])
         given, wanted = given.astype("float64"), wanted.astype("float64")
         if target.classes and settings.pmm_link == "prob":

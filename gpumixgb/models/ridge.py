@@ -8,6 +8,11 @@ import numpy as np
 _PENALTIES = (1e-7, 1e-4, 3e-3, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 _SELECTED = 5
 _NEGLIGIBLE = 1e-9
+# With this many rows to a column nothing is shrunk or dropped, which would weaken the slopes of an analysis.
+_AMPLE_ROWS = 20
+
+_Candidate = tuple[np.ndarray, np.ndarray, float]
+"""Slopes of the standardised columns, the positions of those that take part, and the penalty."""
 
 
 @dataclass(frozen=True)
@@ -61,25 +66,29 @@ def best_ridge(gram: np.ndarray, held_out: np.ndarray | None, width: int, allowe
     cross = (gram[moments.used + 1, responses] / total - np.outer(moments.mean, average)) / moments.sd[
         :, None
     ]
-    spectrum, basis = np.linalg.eigh(moments.correlation)
-    rotated, everything = basis.T @ cross, np.arange(len(cross))
-
-    def ridge(penalty: float) -> tuple[np.ndarray, np.ndarray, float]:
-        return basis @ (rotated / (spectrum[:, None] + penalty)), everything, penalty
 
     def error(slopes: np.ndarray, sums: np.ndarray) -> float:
         residual = np.vstack([-moments.coefficients(average, slopes, width), np.eye(len(average))])
         return float(np.sum(residual * (sums @ residual)))
 
-    if held_out is None:
-        slopes, kept, penalty = ridge(max(len(cross), 1) / total)
+    if total >= _AMPLE_ROWS * len(cross) or held_out is None:
+        penalty = _PENALTIES[0] if total >= _AMPLE_ROWS * len(cross) else len(cross) / total
+        slopes = np.linalg.solve(moments.correlation + penalty * np.eye(len(cross)), cross)
+        kept = np.arange(len(cross))
     else:
-        candidates = [*map(ridge, _PENALTIES), *_forward(moments.correlation, cross)]
+        candidates = [*_ridges(moments.correlation, cross), *_forward(moments.correlation, cross)]
         slopes, kept, penalty = min(candidates, key=lambda candidate: error(candidate[0], held_out))
     return Ridge(moments.coefficients(average, slopes, width), moments.only(kept), penalty)
 
 
-def _forward(correlation: np.ndarray, cross: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, float]]:
+def _ridges(correlation: np.ndarray, cross: np.ndarray) -> Iterator[_Candidate]:
+    spectrum, basis = np.linalg.eigh(correlation)
+    rotated = basis.T @ cross
+    for penalty in _PENALTIES:
+        yield basis @ (rotated / (spectrum[:, None] + penalty)), np.arange(len(cross)), penalty
+
+
+def _forward(correlation: np.ndarray, cross: np.ndarray) -> Iterator[_Candidate]:
     """Least-squares fits on 1, 2, ... columns, each adding the column that explains most."""
     chosen: list[int] = []
     left, unexplained = cross, np.diag(correlation)
