@@ -3,8 +3,10 @@
 import numpy as np
 
 from gpumixgb.device import Array, namespace, row_chunks, to_host
-from gpumixgb.methods.learner import Model
+from gpumixgb.methods.learner import LinearFit, Model
+from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.methods.target import Target
+from gpumixgb.models.ridge import Moments
 
 # With fewer donors than the first number there is one band. Most bands hold at least the second number.
 _FEWEST_DONORS, _BAND = 150, 100
@@ -12,12 +14,14 @@ _FEWEST_DONORS, _BAND = 150, 100
 _TOP_BAND, _GROWTH = 5, 1.5
 
 
-def bands(values: Array, target: Target, model: Model, donors: Array) -> tuple[Array, Array] | None:
+def bands(
+    values: Array, target: Target, terms: LinearTerms, moments: Moments | None, donors: Array
+) -> tuple[Array, Array] | None:
     """A band number for each donor row and for each recipient, or None where one band will do.
 
     The score is Fisher's discriminant between the missing and the observed rows.
     """
-    xp, terms, moments = namespace(values), model.terms, model.moments
+    xp = namespace(values)
     if len(donors) < _FEWEST_DONORS or moments is None or not len(moments.used):
         return None
     missing, size = target.missing, len(moments.used)
@@ -32,7 +36,7 @@ def bands(values: Array, target: Target, model: Model, donors: Array) -> tuple[A
     if shift @ direction / noise < size + 2 * (2 * size) ** 0.5:
         return None
     start = moments.coefficients(np.zeros(1), direction[:, None], terms.width)[:, 0]
-    score = Model(terms, xp.asarray(start.astype("float32")), None, 0)
+    score = Model(LinearFit(terms, xp.asarray(start.astype("float32"))))
     given, wanted = score.margin(values, donors), score.margin(values, missing)
     edges = _edges(xp.sort(given))
     return xp.searchsorted(edges, given), xp.searchsorted(edges, wanted)

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from gpumixgb.device import Array, namespace, row_chunks
 from gpumixgb.methods.boosting import Rows, Trainer, gather
 from gpumixgb.methods.linear import LinearTerms
+from gpumixgb.methods.target import Target
 from gpumixgb.models.ridge import Moments, best_ridge
 from gpumixgb.models.softmax import fit_softmax
 from gpumixgb.options import Settings
@@ -45,13 +45,25 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Model:
-    """The sum of a linear start and the first `rounds` of a booster. `moments` describes the linear terms."""
+class LinearFit:
+    """A function of the linear terms, held within `limits`. `coefficients` are float32, on the device."""
 
     terms: LinearTerms
-    start: Array | None
-    booster: Any
-    rounds: int
+    coefficients: Array
+    limits: tuple[Array, Array] | None = None
+
+    def __call__(self, block: Array) -> Array:
+        margin = self.terms.predict(block, self.coefficients)
+        return margin if self.limits is None else namespace(block).clip(margin, *self.limits)
+
+
+@dataclass(frozen=True)
+class Model:
+    """The sum of a linear start and the first `rounds` of a booster. `moments` describes the main terms."""
+
+    start: LinearFit | None
+    booster: Any = None
+    rounds: int = 0
     moments: Moments | None = None
 
     def margin(self, values: Array, rows: Array) -> Array:
@@ -65,7 +77,7 @@ class Model:
         return replace(self, booster=self.booster[: self.rounds] if self.rounds else None)
 
     def _margin(self, block: Array) -> Array:
-        margin = 0 if self.start is None else self.terms.predict(block, self.start)
+        margin = 0 if self.start is None else self.start(block)
         if self.rounds:
             margin = margin + self.booster.inplace_predict(
                 block, iteration_range=(0, self.rounds), predict_type="margin", validate_features=False
@@ -75,40 +87,43 @@ class Model:
 
 @dataclass(frozen=True)
 class Learner:
-    """Fits models under one set of settings."""
+    """Fits models under one set of settings. `terms` are the matrix's main terms, with no products."""
 
     settings: Settings
     trainer: Trainer
     terms: LinearTerms
 
-    def fit(self, values: Array, sample: Sample, classes: int, hidden: Collection[int], seed: int) -> Model:
+    def fit(self, values: Array, sample: Sample, target: Target, hidden: Collection[int], seed: int) -> Model:
         """Model the sample's labels on all columns but the hidden ones."""
-        rounds = self.settings.nrounds
         bag = Rows(gather(values, sample.rows[sample.bag], hidden), sample.labels[sample.bag], sample.weights)
         judges = start = moments = None
         if self.settings.out_of_bag:
             if len(sample.out) >= _FEWEST_JUDGES:
                 out = sample.out[:: len(sample.out) // _MOST_JUDGES + 1]
                 judges = Rows(gather(values, sample.rows[out], hidden), sample.labels[out])
-            start, moments = self._linear_start(bag, judges, classes, self.terms.allowed(hidden))
-            bag = bag._replace(margin=self.terms.predict(bag.block, start))
-            judges = judges and judges._replace(margin=self.terms.predict(judges.block, start))
+            start, moments = _linear_start(bag, judges, target, hidden)
+            bag = bag._replace(margin=start(bag.block))
+            judges = judges and judges._replace(margin=start(judges.block))
         data, held_out = self.trainer.quantise(bag), judges and self.trainer.quantise(judges)
         del bag, judges
-        rounds = rounds or (_ROUNDS_UNJUDGED if held_out is None else _MOST_ROUNDS)
-        booster, rounds = self.trainer.train(data, held_out, classes, rounds, seed, start is not None)
-        return Model(self.terms, start, booster, rounds, moments)
+        rounds = self.settings.nrounds or (_ROUNDS_UNJUDGED if held_out is None else _MOST_ROUNDS)
+        booster, rounds = self.trainer.train(data, held_out, target.classes, rounds, seed, start is not None)
+        return Model(start, booster, rounds, moments)
 
-    def _linear_start(
-        self, bag: Rows, judges: Rows | None, classes: int, allowed: np.ndarray
-    ) -> tuple[Array, Moments]:
-        xp, terms = namespace(bag.block), self.terms
-        gram = terms.gram(bag.block, bag.labels, classes, bag.weights)
-        held_out = None if judges is None else terms.gram(judges.block, judges.labels, classes)
-        ridge = best_ridge(gram, held_out, terms.width, allowed)
-        start = ridge.coefficients[:, 0]
-        if classes:
-            weights = xp.ones_like(bag.labels) if bag.weights is None else bag.weights
-            start = fit_softmax(terms.expand(bag.block), bag.labels, weights, gram[0, -classes:], ridge)
-            start = start[:, 1] - start[:, 0] if classes == 2 else start
-        return xp.asarray(start.astype("float32")), Moments.of(gram, allowed)
+
+def _linear_start(
+    bag: Rows, judges: Rows | None, target: Target, hidden: Collection[int]
+) -> tuple[LinearFit, Moments]:
+    xp, terms, classes = namespace(bag.block), target.terms, target.classes
+    allowed, gram = terms.allowed(hidden), terms.gram(bag.block, bag.labels, classes, bag.weights)
+    held_out = None if judges is None else partial(terms.gram, judges.block, judges.labels, classes)
+    ridge = best_ridge(gram, held_out, terms.width, allowed)
+    start, limits = ridge.coefficients[:, 0], None
+    if classes:
+        weights = xp.ones_like(bag.labels) if bag.weights is None else bag.weights
+        start = fit_softmax(terms.expand(bag.block), bag.labels, weights, gram[0, -classes:], ridge)
+        start = start[:, 1] - start[:, 0] if classes == 2 else start
+    else:
+        limits = target.labels[0] - 1, target.labels[-1] + 1
+    fit = LinearFit(terms, xp.asarray(start.astype("float32")), limits)
+    return fit, Moments.of(gram, allowed[allowed < terms.main])

@@ -48,7 +48,7 @@ class Mixgb:
         if target.classes == 1 or (self.learner.settings.pmm_type == 1 and not self._matches(target)):
             return
         sample = Sample.of(target.observed, target.labels, None)
-        model = self.learner.fit(values, sample, target.classes, [target.index], seed).light()
+        model = self.learner.fit(values, sample, target, [target.index], seed).light()
         self.whole[target.index] = WholeFit(model, model.margin(values, target.observed))
 
     def draw(self, values: Array, target: Target, step: Step) -> Draw:
@@ -62,7 +62,7 @@ class Mixgb:
         if settings.pmm_type == 0:
             model = self.whole[target.index].model
         else:
-            model = self.learner.fit(values, sample, target.classes, step.hidden, step.seed)
+            model = self.learner.fit(values, sample, target, step.hidden, step.seed)
         wanted = model.margin(values, target.missing)
         if self._matches(target):
             return Draw(picks=self._match(values, target, step, model, sample, wanted, uniforms))
@@ -97,7 +97,7 @@ class Mixgb:
         settings, xp = self.learner.settings, namespace(values)
         if settings.pmm_type == 3:
             sample = Sample.of(target.observed, target.labels, step.donor_counts)
-            model = self.learner.fit(values, sample, target.classes, step.hidden, step.seed + 1)
+            model = self.learner.fit(values, sample, target, step.hidden, step.seed + 1)
         refined = settings.out_of_bag and not target.classes
         pool = xp.arange(len(target.observed))
         if settings.pmm_type in (0, 1):
@@ -115,7 +115,9 @@ class Mixgb:
             given, wanted = special(given).expit(given), special(given).expit(wanted)
 
         keys = given, wanted
-        if refined and (banded := bands(values, target, model, target.observed[pool])):
+        if refined and (
+            banded := bands(values, target, self.learner.terms, model.moments, target.observed[pool])
+        ):
             apart = 4 * (xp.abs(given).max() + xp.abs(wanted).max()) + 1
             keys = given + apart * banded[0], wanted + apart * banded[1]
         found = match(*keys, settings.pmm_k, uniforms)
@@ -132,7 +134,6 @@ def _shifted(labels: Array, given: Array, wanted: Array, found: Array) -> Array:
     The gap is measured on a parabola fitted to the donors' labels, and shrunk toward the identity.
     """
     xp = namespace(labels)
-    given, wanted = (xp.clip(margin, labels[0] - 1, labels[-1] + 1) for margin in (given, wanted))
     rows = xp.stack([xp.ones_like(given), given, given**2, labels - given])
     sums = to_host(rows @ rows.T)
     prior = np.diag([0.0, 1.0, 1.0]) * (sums[3, 3] / sums[0, 0] / _BEND**2 + 1e-6)

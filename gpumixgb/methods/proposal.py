@@ -1,10 +1,10 @@
 """Candidates for a column's gaps, from a model that does not see the outcome."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from gpumixgb.device import Array, namespace, special
+from gpumixgb.device import Array, namespace
 from gpumixgb.methods.learner import Learner, Model, Sample
 from gpumixgb.methods.target import Target, draw_below
 
@@ -41,7 +41,8 @@ class Proposal:
         xp = namespace(values)
         picks = xp.concatenate([xp.arange(len(target.observed)), picks])
         sample = Sample.of(xp.concatenate([target.observed, target.missing]), target.labels[picks], counts)
-        model = learner.fit(values, sample, target.classes, hidden, seed).light()
+        # Its products were chosen with the outcome in view, and would slow every sweep.
+        model = learner.fit(values, sample, replace(target, terms=learner.terms), hidden, seed).light()
         if target.classes:
             return cls(target, model)
         donors = sample.donors
@@ -71,9 +72,9 @@ class Proposal:
         start, stop = xp.minimum(start, low), xp.maximum(start + window, high)  # A tie is taken whole.
         found = start + draw_below(stop - start, generator.random((CANDIDATES, len(rows))))
         picks = self.picks[found]
-        if not target.feature.levels:  # Labels are normal scores, so the shifted score gives a rank.
+        if not target.feature.levels:
             aim = target.labels[picks] + (wanted - self.given[found])
-            picks = draw_below(len(target.labels), special(aim).ndtr(aim))
+            picks = xp.searchsorted((target.labels[:-1] + target.labels[1:]) / 2, aim)
         allowed = self.rows[found] != rows
         picks[0], allowed[0] = current, True
         return picks, xp.where(allowed, 0.0, -xp.inf)

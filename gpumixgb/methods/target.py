@@ -7,12 +7,14 @@ import numpy as np
 
 from gpumixgb.device import Array, namespace, special
 from gpumixgb.methods.linear import LinearTerms
+from gpumixgb.methods.survey import survey
 from gpumixgb.options import Settings
 from gpumixgb.table.column import Kind
 from gpumixgb.table.matrix import Feature, Matrix
 
 # Each class costs a tree a round and a float a row, so a column with more is modelled through a score.
 MOST_CLASSES = 64
+_SURVEYED_CLASSES = 4
 
 
 class Draw(NamedTuple):
@@ -36,6 +38,7 @@ class Target:
     labels: Array
     classes: int
     starts: Array | None
+    terms: LinearTerms
 
     def takes_values(self, settings: Settings) -> bool:
         """Whether its gaps get predictions themselves, rather than the values of observed rows."""
@@ -71,15 +74,25 @@ def make_target(matrix: Matrix, index: int, settings: Settings, terms: LinearTer
 
     scored = settings.out_of_bag and settings.pmm_type is not None
     is_class = distinct <= 2 if scored else feature.kind is Kind.ORDERED
-    if (is_class or feature.levels) and distinct <= MOST_CLASSES:
-        return Target(index, feature, observed, missing, run.astype("float32"), distinct, starts)
-    if feature.levels:
+    classes = distinct if (is_class or feature.levels) and distinct <= MOST_CLASSES else 0
+    scales = [labels]
+    if classes:
+        scales = [run]
+    elif feature.levels:
         labels = _level_scores(matrix, index, observed, starts, terms)[run]
         order = xp.argsort(labels, kind="stable")
-        observed, labels = observed[order], labels[order]
+        observed, scales = observed[order], [labels[order]]
     elif scored:
-        labels = special(column).ndtri((starts[:-1] + starts[1:]) / (2 * len(labels)))[run]
-    return Target(index, feature, observed, missing, labels.astype("float32"), 0, None)
+        scales = [special(column).ndtri((starts[:-1] + starts[1:]) / (2 * len(labels)))[run], labels]
+
+    chosen = 0
+    if settings.out_of_bag and distinct > 1:
+        responses = [scale[:, None] for scale in scales]
+        if classes:
+            responses = [run[:, None] == xp.arange(min(classes - 1, _SURVEYED_CLASSES))]
+        terms, chosen = survey(matrix.values, index, terms, observed, responses, settings.bootstrap_size)
+    labels = scales[chosen].astype("float32")
+    return Target(index, feature, observed, missing, labels, classes, starts if classes else None, terms)
 
 
 def _level_scores(matrix: Matrix, index: int, observed: Array, starts: Array, terms: LinearTerms) -> Array:

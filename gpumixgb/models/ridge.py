@@ -1,6 +1,6 @@
 """Ridge regression and forward selection from sums of squares, judged on held-out rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ _PENALTIES = (1e-7, 1e-4, 3e-3, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 _SELECTED = 5
 _NEGLIGIBLE = 1e-9
 # With this many rows to a column nothing is shrunk or dropped, which would weaken the slopes of an analysis.
-_AMPLE_ROWS = 20
+AMPLE_ROWS = 12
 
 _Candidate = tuple[np.ndarray, np.ndarray, float]
 """Slopes of the standardised columns, the positions of those that take part, and the penalty."""
@@ -54,11 +54,13 @@ class Ridge:
     penalty: float
 
 
-def best_ridge(gram: np.ndarray, held_out: np.ndarray | None, width: int, allowed: np.ndarray) -> Ridge:
+def best_ridge(
+    gram: np.ndarray, held_out: Callable[[], np.ndarray] | None, width: int, allowed: np.ndarray
+) -> Ridge:
     """The ridge fit, or the fit of a few unshrunk columns, with the least held-out squared error.
 
-    Both arguments are sums of products of [1, `width` columns, responses]. With no held-out rows, the
-    penalty grows with the number of columns per row.
+    `gram` holds sums of products of [1, `width` columns, responses], and `held_out` computes the same for
+    other rows. Without it, the penalty grows with the number of columns per row.
     """
     moments = Moments.of(gram, allowed)
     total, responses = gram[0, 0], slice(width + 1, None)
@@ -71,13 +73,14 @@ def best_ridge(gram: np.ndarray, held_out: np.ndarray | None, width: int, allowe
         residual = np.vstack([-moments.coefficients(average, slopes, width), np.eye(len(average))])
         return float(np.sum(residual * (sums @ residual)))
 
-    if total >= _AMPLE_ROWS * len(cross) or held_out is None:
-        penalty = _PENALTIES[0] if total >= _AMPLE_ROWS * len(cross) else len(cross) / total
+    if total >= AMPLE_ROWS * len(cross) or held_out is None:
+        penalty = _PENALTIES[0] if total >= AMPLE_ROWS * len(cross) else len(cross) / total
         slopes = np.linalg.solve(moments.correlation + penalty * np.eye(len(cross)), cross)
         kept = np.arange(len(cross))
     else:
+        sums = held_out()
         candidates = [*_ridges(moments.correlation, cross), *_forward(moments.correlation, cross)]
-        slopes, kept, penalty = min(candidates, key=lambda candidate: error(candidate[0], held_out))
+        slopes, kept, penalty = min(candidates, key=lambda candidate: error(candidate[0], sums))
     return Ridge(moments.coefficients(average, slopes, width), moments.only(kept), penalty)
 
 
