@@ -23,7 +23,12 @@ class Profiled(Ours):
         self._spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
         self._thread = threading.local()
         self._clock(run, "run_chain")
-        for owner, name in (Trainer, "quantise"), (Trainer, "train"), (Booster, "inplace_predict"):
+        for owner, name in (
+            (Trainer, "quantise"),
+            (Trainer, "hold_out"),
+            (Trainer, "train"),
+            (Booster, "inplace_predict"),
+        ):
             self._clock(owner, name)
 
     def _clock(self, owner: Any, name: str) -> None:

@@ -105,7 +105,7 @@ def _contestants(run: Record) -> str:
 
 
 def _shares(run: Record) -> str:
-    parts = ("quantise", "train", "inplace_predict")
+    parts = ("quantise", "hold_out", "train", "inplace_predict")
     rows = [
         [one["case"], one["contestant"], outcome(one), _seconds(one["chains_seconds"])]
         + [f"{share:.0%}" for share in (sum(shares.values()), *(shares.get(part, 0) for part in parts))]

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import xgboost
 
-from gpumixgb.device import Array, Device
+from gpumixgb.device import Array, Device, namespace
 from gpumixgb.options import Settings
 from gpumixgb.table.matrix import Matrix
 
-_PATIENCE = 5
+_SKETCHED_ROWS = 20_000
+_PATIENCE = 4
 # A round counts as a gain when it lowers the held-out loss by this share.
 _LEAST_GAIN = 1e-4
 
@@ -42,8 +43,15 @@ class Trainer:
         self._params = {"max_bin": bins, **settings.xgb_params, "device": device.name, "tree_method": "hist"}
         self._params["nthread"] = threads
         # On a GPU, a matrix does not inherit the feature types of its reference.
-        self._layout = {"max_bin": int(self._params["max_bin"])} | _feature_types(matrix)
-        self._edges = xgboost.QuantileDMatrix(matrix.values, **self._layout)
+        self._layout = _feature_types(matrix)
+        self._bins = int(self._params["max_bin"])
+        self._edges = xgboost.QuantileDMatrix(_sketched(matrix), max_bin=self._bins, **self._layout)
+
+    def hold_out(self, rows: Rows) -> xgboost.DMatrix:
+        """Rows that are only predicted, which is quicker without bins."""
+        return xgboost.DMatrix(
+            rows.block, rows.labels, base_margin=rows.margin, nthread=self._params["nthread"], **self._layout
+        )
 
     def quantise(self, rows: Rows) -> xgboost.DMatrix:
         return xgboost.QuantileDMatrix(
@@ -52,6 +60,7 @@ class Trainer:
             weight=rows.weights,
             base_margin=rows.margin,
             ref=self._edges,
+            max_bin=self._bins,
             nthread=self._params["nthread"],
             **self._layout,
         )
@@ -87,6 +96,21 @@ class Trainer:
             elif done + 1 - best >= _PATIENCE:
                 break
         return booster, best
+
+
+def _sketched(matrix: Matrix) -> Array:
+    """Rows that give about the bin edges that all would, with every level and each column's extremes."""
+    values, xp = matrix.values, namespace(matrix.values)
+    if len(values) <= _SKETCHED_ROWS:
+        return values
+    # Steps of the golden ratio fall in with no period that the rows may have.
+    counter = xp.arange(_SKETCHED_ROWS)
+    block = values.take((counter * 0.6180339887498949 % 1 * len(values)).astype("int64"), axis=0)
+    block[0], block[1] = xp.nanmin(values, axis=0), xp.nanmax(values, axis=0)
+    for index, feature in enumerate(matrix.features):
+        if feature.levels:
+            block[:, index] = counter % feature.levels
+    return block
 
 
 def _feature_types(matrix: Matrix) -> dict[str, Any]:

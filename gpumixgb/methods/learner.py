@@ -14,7 +14,7 @@ from gpumixgb.models.softmax import fit_softmax
 from gpumixgb.options import Settings
 
 # Fewer out-of-bag rows than the first number cannot judge a model. More than the second add only time.
-_FEWEST_JUDGES, _MOST_JUDGES = 8, 50_000
+_FEWEST_JUDGES, _MOST_JUDGES = 8, 25_000
 _FEWEST_DONORS = 20
 _ROUNDS_UNJUDGED, _MOST_ROUNDS = 5, 100
 
@@ -104,7 +104,7 @@ class Learner:
             start, moments = _linear_start(bag, judges, target, hidden)
             bag = bag._replace(margin=start(bag.block))
             judges = judges and judges._replace(margin=start(judges.block))
-        data, held_out = self.trainer.quantise(bag), judges and self.trainer.quantise(judges)
+        data, held_out = self.trainer.quantise(bag), judges and self.trainer.hold_out(judges)
         del bag, judges
         rounds = self.settings.nrounds or (_ROUNDS_UNJUDGED if held_out is None else _MOST_ROUNDS)
         booster, rounds = self.trainer.train(data, held_out, target.classes, rounds, seed, start is not None)

@@ -69,7 +69,8 @@ class OutcomeModel:
             position = table.position(name, "analysis")
             if position not in index_of:
                 raise InputError(
-                    f"`analysis` uses {name!r}, which is left out: {matrix.passed[name]}. Use it in both or neither."
+                    f"`analysis` uses {name!r}, which is passed through ({matrix.passed[name]}). "
+                    "Take it out of the formula, or let the imputation use it."
                 )
             if matrix.features[index_of[position]].gaps and index_of[position] not in wanted:
                 raise InputError(f"`analysis` uses {name!r}, which has gaps. Add it to `columns`.")
@@ -177,11 +178,10 @@ class OutcomeModel:
         result[rows] = pool[match(eta[pool], eta[rows], _DONORS, uniforms)]
         if design.family == "cox":
             apart = 4 * xp.abs(eta).max() + 1
-            for name, known in zip(design.outcome_columns, outcome, strict=False):
-                edges = xp.unique(xp.sort(known[pool])[:: int(len(pool) ** 0.5) * _DONORS])[:-1]
-                keys = eta + apart * (
-                    known if name == design.outcome_columns[-1] else xp.searchsorted(edges, known)
-                )
+            time, event = outcome
+            edges = xp.unique(xp.sort(time[pool])[:: int(len(pool) ** 0.5) * _DONORS])[:-1]
+            for name, band in zip(design.outcome_columns, (xp.searchsorted(edges, time), event), strict=True):
+                keys = eta + apart * band
                 found = pool[match(keys[pool], keys[rows], _DONORS, uniforms)]
                 result[rows] = xp.where(xp.isnan(self.columns[name][rows]), result[rows], found)
         return result
@@ -190,7 +190,7 @@ class OutcomeModel:
 def _other_columns(
     matrix: Matrix, used: Collection[int], outcome: list[int], taken: Collection[Hashable]
 ) -> dict[int, Column]:
-    """The matrix's columns outside the formula, under new names. Where rows are few, the most telling ones."""
+    """The matrix's columns outside the formula, renamed. Where rows are few, the most telling ones."""
     xp, values = namespace(matrix.values), matrix.values
     indices = [index for index in range(len(matrix.features)) if index not in used]
     if len(indices) > (most := len(values) // _ROWS_PER_OTHER):
