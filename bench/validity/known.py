@@ -1,4 +1,4 @@
-"""Studies of `analysis=`, where the outcome has squares or interactions. The first is the paper's Section 3."""
+"""Studies of `analysis=`: outcomes with squares or interactions. The first is the paper's Section 3."""
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,10 @@ from scipy.stats import norm
 from bench.validity.estimands import slopes
 from bench.validity.studies import Ampute, Draw, Study, gaps, predictors, standard
 
-SECTION3 = "y ~ norm1 + norm2 + norm3 + norm5 + norm7 + bin1 + ord1 + I(norm1**2) + norm2:norm3 + norm5:bin1 + norm7:ord1"
+SECTION3 = (
+    "y ~ norm1 + norm2 + norm3 + norm5 + norm7 + bin1 + ord1"
+    " + I(norm1**2) + norm2:norm3 + norm5:bin1 + norm7:ord1"
+)
 SECTION3_TRUTH = (0, 1, 1, 1, 1, 1, 1, -1, -2, 1, 1, -3, -2, 1)
 
 

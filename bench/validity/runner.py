@@ -1,7 +1,6 @@
 """Repeat a study, and sum up bias, coverage and width."""
 
 import zlib
-from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -59,7 +58,3 @@ def summarise(runs: pd.DataFrame, true: pd.Series) -> pd.DataFrame:
     ).groupby("estimand", sort=False)
     means = by[["full", "bias", "coverage", "width", "within", "between"]].mean()
     return means.assign(spread=by.estimate.var(), truth=true, runs=by.size())
-
-
-def repeat(task: Callable[[int], pd.DataFrame], runs: range, mapper: Callable = map) -> pd.DataFrame:
-    return pd.concat(mapper(task, runs))
