@@ -55,7 +55,7 @@ METHODS = {
     "mixgb-noboot": Settings(bootstrap=False),
     "mixgb-subsample": Settings(bootstrap=False, xgb_params={"max_depth": 3, "eta": 0.3, "subsample": 0.7}),
 }
-_ANALYSIS_MAXIT = 10
+_ANALYSIS_MAXIT = 5
 INITIAL_FILLS = ("mean", "mode", "median", "normal", "sample", "sequential")
 
 
