@@ -1,0 +1,1 @@
+"""The experiments of Deng and Lumley (2022), "Multiple Imputation Through XGBoost"."""

@@ -1,0 +1,5 @@
+"""`python -m bench.paper`."""
+
+from bench.paper.cli import main
+
+main()

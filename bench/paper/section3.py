@@ -1,0 +1,81 @@
+"""Section 3's simulation: one table, fresh gaps in each run, and a file for each run so that it resumes."""
+
+import hashlib
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+import pandas as pd
+
+from bench.paper.inputs import read_complete
+from bench.validity.imputers import Imputers
+from bench.validity.known import STUDIES
+from bench.validity.runner import analyse
+from gpumixgb.engine.workers import available_threads
+from gpumixgb.errors import InputError
+from gpumixgb.files.output import replacing
+
+STUDY = STUDIES["section3"]
+_FACTORS = ("bin1", "ord1")
+
+
+def read_table(path: Path) -> pd.DataFrame:
+    columns = ["y", *(f"norm{number}" for number in range(1, 9)), *_FACTORS]
+    return read_complete(path, columns, {"y.num": "y"}).astype(dict.fromkeys(_FACTORS, "category"))
+
+
+def generate_table() -> pd.DataFrame:
+    return STUDY.draw(np.random.default_rng(2022), STUDY.sizes[0])
+
+
+def simulate(
+    table: pd.DataFrame, methods: Sequence[str], runs: int, folder: Path, device: str, jobs: int
+) -> None:
+    """Does those of the first `runs` runs that the folder lacks."""
+    _claim(folder, table)
+    options = {"device": device}
+    if jobs > 1:
+        options["xgb_params"] = {"nthread": max(1, available_threads() // jobs)}
+    task = partial(_run, table, Imputers(options=options), folder)
+    due = [(name, run) for name in methods for run in range(runs) if not _file(folder, name, run).exists()]
+    with ProcessPoolExecutor(jobs, get_context("spawn")) as workers:
+        for done, (name, run) in enumerate((workers.map if jobs > 1 else map)(task, due), 1):
+            print(f"{done}/{len(due)}: {name}, run {run}", flush=True)
+
+
+def kept(folder: Path, method: str) -> list[pd.DataFrame]:
+    """Every finished run of a method."""
+    return [pd.read_csv(path, index_col="estimand") for path in sorted((folder / method).glob("[0-9]*.csv"))]
+
+
+def _claim(folder: Path, table: pd.DataFrame) -> None:
+    """Runs on different tables must not be averaged together."""
+    digest = hashlib.sha256(table.to_numpy(np.float32).tobytes()).hexdigest()
+    path = folder / "table.sha256"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        path.write_text(digest)
+    elif path.read_text() != digest:
+        raise InputError(f"{folder} holds runs on another table. Give that table, or another --out.")
+
+
+def _file(folder: Path, method: str, run: int) -> Path:
+    return folder / method / f"{run:04}.csv"
+
+
+def _run(table: pd.DataFrame, imputers: Imputers, folder: Path, which: tuple[str, int]) -> tuple[str, int]:
+    """Every method meets the same gaps in the same run."""
+    method, run = which
+    holes = STUDY.ampute(np.random.default_rng([3, run]), table)
+    start = perf_counter()
+    tables = imputers.complete(method, holes, run, STUDY.model)
+    seconds = perf_counter() - start
+    path = _file(folder, method, run)
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as draft:
+        analyse(STUDY, tables).assign(seconds=seconds).to_csv(draft)
+    return which
