@@ -129,7 +129,7 @@ def _has_pool(device: Device) -> bool:
 
 
 @cache
-def gpu_problem(ordinal: int = 0) -> str | None:
+def gpu_problem(ordinal: int) -> str | None:
     """Why this GPU cannot be used, or None when CuPy computes and XGBoost trains on it."""
     try:
         import cupy

@@ -30,7 +30,7 @@ class Diagnosis:
 
 def diagnose() -> Diagnosis:
     """Try the GPU as `device="auto"` does."""
-    problem, cuda = gpu_problem(), driver_cuda()
+    problem, cuda = gpu_problem(0), driver_cuda()
     extra = "cuda12" if cuda and cuda[0] == 12 else "cuda13"
     shown = ("numpy", "pandas", "pyarrow", "xgboost", *_XGBOOST_VARIANTS, "cupy")
     shown_too = (name for major in (12, 13) for name in (f"cupy-cuda{major}x", f"cudf-cu{major}"))

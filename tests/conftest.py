@@ -14,8 +14,8 @@ settings.load_profile("seeded")
 
 def pytest_runtest_setup(item):
     needs_cudf = item.get_closest_marker("cudf")
-    if (needs_cudf or item.get_closest_marker("gpu")) and gpu_problem():
-        pytest.skip(gpu_problem())
+    if (needs_cudf or item.get_closest_marker("gpu")) and gpu_problem(0):
+        pytest.skip(gpu_problem(0))
     if needs_cudf and not find_spec("cudf"):
         pytest.skip("cuDF is not installed")
 

@@ -15,7 +15,7 @@ def remedy(monkeypatch):
     """What the doctor advises on a machine with this driver and these distributions, but no working GPU."""
 
     def remedy(cuda, *present):
-        monkeypatch.setattr(doctor, "gpu_problem", lambda: "CuPy is not installed")
+        monkeypatch.setattr(doctor, "gpu_problem", lambda _: "CuPy is not installed")
         monkeypatch.setattr(doctor, "driver_cuda", lambda: cuda)
         monkeypatch.setattr(doctor, "installed", lambda *names: {n: "1" for n in names if n in present})
         return "\n".join(doctor.diagnose().remedies)
@@ -27,7 +27,7 @@ def remedy(monkeypatch):
 def test_names_the_device_that_a_run_takes():
     result = CliRunner().invoke(app, ["doctor"], catch_exceptions=False)
     assert result.exit_code == 0
-    assert f"Device: {choose('auto').name}\nReason: {gpu_problem() or 'CuPy computes'}" in result.stdout
+    assert f"Device: {choose('auto').name}\nReason: {gpu_problem(0) or 'CuPy computes'}" in result.stdout
 
 
 @pytest.mark.gpu

@@ -112,7 +112,7 @@ def test_the_bootstrap_is_what_makes_predictions_differ_between_imputations(devi
 
 @pytest.mark.parametrize(
     ("initial", "centre", "spread"),
-    [("mode", 0, 0), ("median", 1, 0), ("mean", 4, 0), ("sample", 4, 5), ("normal", 4, 4)],
+    [("mode", 0, 0), ("median", 1, 0), ("mean", 4, 0), ("sample", 4, 5), ("normal", 3, 3.3)],
 )
 def test_the_first_column_is_predicted_from_the_others_initial_fills(device, initial, centre, spread):
     # y copies v and goes first, so where both are missing it shows v's fill.

@@ -7,8 +7,8 @@ def sums_before(values: Array) -> Array:
     """Along the last axis, entry i is the sum of the first i values, up to and with the sum of all."""
     xp = namespace(values)
     sums = xp.zeros((*values.shape[:-1], values.shape[-1] + 1))
-    # Without an axis CuPy would use CUB's scan, whose order of additions varies.
-    sums[..., 1:] = xp.cumsum(values, axis=-1)
+    # For one dimension CuPy would use CUB's scan, whose order of additions varies.
+    sums[..., 1:] = xp.cumsum(values[None], axis=-1)[0]
     return sums
 
 
