@@ -59,8 +59,9 @@ def impute(
     device
         "cuda" or "cuda:N" runs on that GPU or raises. "auto" takes a GPU when one works, and else "cpu".
     method
-        "mixgb-oob", or the paper's "mixgb-boot", "mixgb-noboot" and "mixgb-subsample". A method is a set of
-        defaults for `maxit` and for the options from `bootstrap` on.
+        "mixgb-oob", or the paper's "mixgb-boot", "mixgb-noboot" and "mixgb-subsample". To compare with:
+        "pmm", "norm", "cart", "rf", "missranger", "amelia", "naive" and "sample". A method is a set of
+        defaults for `maxit` and for the options from `bootstrap` on, and refuses those it has no use for.
     analysis, family
         The model that will be fitted, as `Imputations.pool` takes it. Imputations then respect its squares
         and interactions, which otherwise come out too weak (Bartlett, Seaman, White and Carpenter, 2015).
@@ -83,7 +84,8 @@ def impute(
     initial
         The first fill: "mean", "mode", "median", "normal", "sample" or "sequential".
     nrounds
-        Boosting rounds. "mixgb-oob" stops sooner when more do not help.
+        Boosting rounds. "mixgb-oob" stops sooner when more do not help. For "rf" and "missranger", the trees
+        in a forest.
     xgb_params
         XGBoost's parameters, laid over the method's. "nthread" counts the cores of all chains together.
     progress

@@ -12,6 +12,7 @@ from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import plain_messages, show_rows
 from gpumixgb.cli.options import given, names, option
 from gpumixgb.files.formats import Dialect
+from gpumixgb.options import INITIAL_FILLS, METHODS
 
 if TYPE_CHECKING:
     from gpumixgb.files.jobs import Imputed
@@ -39,9 +40,7 @@ def impute(
     maxit: Annotated[int | None, option("Passes over the columns.", "N")] = None,
     seed: Annotated[int | None, option("Makes the run repeatable. Default: a new one, shown.", "N")] = None,
     device: shared.Device = None,
-    method: Annotated[
-        str | None, option("mixgb-oob (the default), mixgb-boot, mixgb-noboot or mixgb-subsample.", "NAME")
-    ] = None,
+    method: Annotated[str | None, option(f"One of {', '.join(METHODS)}. Default: the first.", "NAME")] = None,
     analysis: Annotated[str | None, option("The model to impute for, as 'y ~ x * g'.", "FORMULA")] = None,
     family: Annotated[str | None, option("That model's family: gaussian or binomial.", "NAME")] = None,
     columns: Annotated[list[str] | None, names("Fill only these columns.")] = None,
@@ -51,8 +50,8 @@ def impute(
     pmm_type: Annotated[PmmType | None, option("The type of predictive mean matching.")] = None,
     pmm_k: Annotated[int | None, option("The nearest donors to draw from.", "N")] = None,
     pmm_link: Annotated[str | None, option("Match two-level columns on prob or logit.", "SCALE")] = None,
-    initial: Annotated[str | None, option("The first fill: mean, median, normal or sample.", "NAME")] = None,
-    nrounds: Annotated[int | None, option("Boosting rounds.", "N")] = None,
+    initial: Annotated[str | None, option(f"The first fill: {', '.join(INITIAL_FILLS)}.", "NAME")] = None,
+    nrounds: Annotated[int | None, option("Boosting rounds, or the trees in a forest.", "N")] = None,
     xgb_params: Annotated[str | None, option("""XGBoost's parameters, as '{"eta": 0.1}'.""", "JSON")] = None,
     progress: Annotated[bool, option("Whether to draw a progress bar. Default: yes.")] = True,
     sep: shared.Sep = None,

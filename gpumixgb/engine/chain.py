@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from gpumixgb.device import Array, Device
 from gpumixgb.methods.initial import initial_fill
-from gpumixgb.methods.mixgb import Mixgb, Step
+from gpumixgb.methods.mixgb import Step
 from gpumixgb.methods.target import Draw, Target, draw_below
 from gpumixgb.options import Settings
 from gpumixgb.table.matrix import Matrix
@@ -24,6 +24,13 @@ class Purpose(IntEnum):
     OUTCOME = 3
 
 
+class Method(Protocol):
+    """A way to draw a column. All chains share one, so it keeps nothing from a draw."""
+
+    def draw(self, values: Array, target: Target, step: Step) -> Draw:
+        """Fills for the target's gaps, given the matrix as now completed."""
+
+
 @dataclass(frozen=True)
 class Job:
     """What all chains share, and only read. `targets` are in order of increasing missingness."""
@@ -31,7 +38,6 @@ class Job:
     matrix: Matrix
     targets: Sequence[Target]
     settings: Settings
-    method: Mixgb
     device: Device
     seed: int
     check: Callable[[], None]
@@ -45,9 +51,9 @@ class Job:
         return int(key.generate_state(1)[0] >> 1)
 
     def start(self, chain: int) -> Array:
-        """A chain's own copy of the matrix, filled. The paper's methods give all chains the same fill."""
+        """A chain's own copy of the matrix, filled."""
         values = self.matrix.values.copy()
-        generator = self.generator(Purpose.START, chain if self.settings.out_of_bag else 0)
+        generator = self.generator(Purpose.START, 0 if self.settings.shares_start else chain)
         for target in self.targets:
             write(values, target, initial_fill(self.settings.initial, values, target, generator))
         return values
@@ -83,7 +89,9 @@ Report = Callable[[int, int, Draw, Array], None]
 """Takes the iteration, the target's turn, its draw and its cells."""
 
 
-def sweep(job: Job, values: Array, chain: int, iteration: int) -> Iterator[tuple[int, Draw, Array]]:
+def sweep(
+    method: Method, job: Job, values: Array, chain: int, iteration: int
+) -> Iterator[tuple[int, Draw, Array]]:
     """Draw each target once, given the others. Yields its turn, its draw and its cells."""
     counts, donor_counts = job.resamples(chain, iteration)
     for turn, target in enumerate(job.targets):
@@ -91,13 +99,13 @@ def sweep(job: Job, values: Array, chain: int, iteration: int) -> Iterator[tuple
         generator = job.generator(Purpose.COLUMN, chain, iteration, turn)
         seed = job.booster_seed(chain, iteration, turn)
         step = Step(job.hidden(iteration, turn), counts, donor_counts, generator, seed)
-        draw = job.method.draw(values, target, step)
+        draw = method.draw(values, target, step)
         yield turn, draw, write(values, target, draw)
 
 
-def run_chain(job: Job, chain: int, report: Report) -> None:
+def run_chain(method: Method, job: Job, chain: int, report: Report) -> None:
     """Impute once, reporting after each step."""
     values = job.start(chain)
     for iteration in range(job.settings.maxit):
-        for outcome in sweep(job, values, chain, iteration):
+        for outcome in sweep(method, job, values, chain, iteration):
             report(iteration, *outcome)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpumixgb.device import Array, row_chunks
 from gpumixgb.engine.chain import Job, Purpose, Report, sweep, write
-from gpumixgb.methods.mixgb import draw_classes
+from gpumixgb.methods.mixgb import Mixgb, draw_classes
 from gpumixgb.methods.outcome import OutcomeModel, Parameters
 from gpumixgb.methods.proposal import Proposal
 from gpumixgb.methods.target import Draw, Target
@@ -16,9 +16,9 @@ from gpumixgb.models.softmax import softmax
 _SWEEPS_PER_FIT = 6
 
 
-def run_compatible_chain(outcome: OutcomeModel, job: Job, chain: int, report: Report) -> None:
+def run_compatible_chain(method: Mixgb, outcome: OutcomeModel, job: Job, chain: int, report: Report) -> None:
     """Start from one pass of the default method. Each iteration then fits the proposals, and sweeps."""
-    state = _State(job, outcome, chain)
+    state = _State(method, job, outcome, chain)
     rng = np.random.default_rng(np.random.SeedSequence(job.seed, spawn_key=(Purpose.OUTCOME, chain)))
     drawn = None
     for iteration in range(job.settings.maxit):
@@ -38,12 +38,13 @@ def run_compatible_chain(outcome: OutcomeModel, job: Job, chain: int, report: Re
 class _State:
     """A chain's completed table: as the matrix's `values`, the outcome model's `columns`, and `picks`."""
 
-    def __init__(self, job: Job, outcome: OutcomeModel, chain: int) -> None:
+    def __init__(self, method: Mixgb, job: Job, outcome: OutcomeModel, chain: int) -> None:
         self._job, self._outcome, self._xp = job, outcome, job.device.xp
+        self._learner = method.learner
         self.values = job.start(chain)
         self.columns = {name: self._xp.nan_to_num(column) for name, column in outcome.columns.items()}
         self.picks: dict[int, Array] = {}
-        for turn, draw, _ in sweep(job, self.values, chain, 0):
+        for turn, draw, _ in sweep(method, job, self.values, chain, 0):
             self._put(job.targets[turn], draw.picks)
 
     def _put(self, target: Target, picks: Array) -> None:
@@ -63,7 +64,7 @@ class _State:
                 hidden, seed = [target.index, *outcome], job.booster_seed(chain, iteration, turn)
                 picks = self.picks[target.index]
                 proposals.append(
-                    Proposal.fit(job.method.learner, self.values, target, picks, hidden, counts, seed)
+                    Proposal.fit(self._learner, self.values, target, picks, hidden, counts, seed)
                 )
         return proposals
 

@@ -1,12 +1,13 @@
 """A column that is to be filled, as its model sees it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpumixgb.device import Array, namespace, special
 from gpumixgb.methods.linear import LinearTerms
+from gpumixgb.methods.matching import nearest
 from gpumixgb.methods.survey import survey
 from gpumixgb.options import Settings
 from gpumixgb.table.column import Kind
@@ -22,6 +23,8 @@ class Draw(NamedTuple):
 
     picks: Array | None = None
     values: Array | None = None
+    error: float = 1.0
+    """The model's out-of-bag error, where it has one: 1 - R², or the share of wrong classes."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,16 @@ class Target:
 
     def takes_values(self, settings: Settings) -> bool:
         """Whether its gaps get predictions themselves, rather than the values of observed rows."""
-        return settings.pmm_type is None and self.feature.floating and not self.classes
+        return settings.makes_values and self.feature.floating and not self.classes
+
+    def is_constant(self) -> bool:
+        return bool(self.labels[0] == self.labels[-1])
+
+    def closest(self, labels: Array, settings: Settings, generator: Any) -> Draw:
+        """These labels where the column takes new values, and else the observed rows nearest to them."""
+        if self.takes_values(settings):
+            return Draw(values=labels)
+        return Draw(picks=nearest(self.labels, labels, 1, generator.random(len(labels))))
 
     def cells(self, values: Array, draw: Draw) -> Array:
         """The matrix's values for a draw."""
