@@ -1,8 +1,10 @@
 """The m completed tables."""
 
 import operator
-from collections.abc import Hashable, Iterator, Mapping
+import os
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -10,11 +12,17 @@ import pandas as pd
 from gpumixgb.device import Array, Device, choose
 from gpumixgb.engine.trace import Trace
 from gpumixgb.errors import InputError
+from gpumixgb.plots.agreement import chain_warning
+from gpumixgb.plots.cells import LongForm, Reader
+from gpumixgb.plots.summary import as_html, as_text
 from gpumixgb.table.adapters import Table, wrap
 from gpumixgb.table.column import Column
-from gpumixgb.table.completions import Completions, Stacked, lead_positions
+from gpumixgb.table.completions import Completions, lead_positions
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from gpumixgb.plots.pictures import Pictures
     from gpumixgb.pooling import Pooled
 
 
@@ -31,6 +39,8 @@ class Imputations:
         The number of cells filled, by column.
     passed_through
         The columns that were neither filled nor used, each with the reason.
+    settings
+        The method and the settings that it ran with.
     """
 
     def __init__(
@@ -40,20 +50,23 @@ class Imputations:
         trace: Trace,
         seed: int | None,
         passed_through: Mapping[Hashable, str],
+        settings: Mapping[str, Any] | None = None,
     ) -> None:
         self._completions, self._device, self._trace = completions, device, trace
         self.device, self.seed = device.name, seed
         self.filled, self.passed_through = completions.counts(), dict(passed_through)
+        self.settings = dict(settings or {})
 
     @classmethod
     def from_long(cls, frame: Any, device: str = "auto") -> "Imputations":
         """Imputations made elsewhere, stacked with mice's `.imp` column and, optionally, its `.id`.
 
-        Rows whose `.imp` is 0 are the incomplete table, and are left out. `device` is where `pool` fits.
+        Rows whose `.imp` is 0 are the incomplete table, and serve only to show the pictures where the gaps
+        were. `device` is where `pool` fits.
         """
         table = wrap(frame)
         with table.device.current():
-            stacked = Stacked(table)
+            stacked = LongForm(table)
         return cls(stacked, choose(device, table.device), Trace.empty(stacked.m), None, {})
 
     def __len__(self) -> int:
@@ -95,6 +108,46 @@ class Imputations:
     def rhat(self) -> dict[Hashable, float]:
         """R-hat of each column's chain means: near 1 when chains agree. Needs 2 chains and 3 iterations."""
         return self._trace.rhat()
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is amiss and what to do, in plain words: chains that differ by more than chance."""
+        return [warning] if (warning := chain_warning(self._trace, self.settings)) else []
+
+    def plot(self, x: Hashable | Sequence[Hashable] = None, y: Hashable = None) -> "Figure":
+        """Observed against imputed values, of any type. They may rightly differ, if gaps are not by chance.
+
+        `x` alone gives its distribution, and with `y` the joint one. A list gives a panel for each column,
+        and no name at all gives the 12 columns with the most filled cells.
+        """
+        if y is None:
+            return self._pictures().columns(_listed(x))
+        if x is None or isinstance(x, list):
+            raise InputError("With `y`, `x` must name one column.")
+        return self._pictures().pair(x, y)
+
+    def plot_convergence(self, columns: Hashable | Sequence[Hashable] = None) -> "Figure":
+        """Each chain's mean and standard deviation by iteration: by default for the 6 highest R-hats."""
+        return self._pictures().convergence(_listed(columns))
+
+    def plot_missing(self) -> "Figure":
+        """Each column's share of gaps, and the commonest combinations in which they occur."""
+        return self._pictures().missing()
+
+    def report(self, path: str | os.PathLike[str], columns: Hashable | Sequence[Hashable] = None) -> None:
+        """Write one self-contained HTML page: the gaps, the settings, the plots and any warnings.
+
+        `columns` are those to draw, by default as in `plot` and `plot_convergence`.
+        """
+        from gpumixgb.plots.page import write_page
+
+        write_page(self, self._pictures(), Path(path), _listed(columns))
+
+    def _pictures(self) -> "Pictures":
+        from gpumixgb.plots.pictures import Pictures
+
+        reader = Reader(self._completions, self._device)
+        return Pictures(reader, self._trace, self.settings, self.passed_through)
 
     def pool(
         self,
@@ -145,3 +198,16 @@ class Imputations:
         size = f"{self._completions.n_rows:,} rows and {len(self._completions.names):,} columns"
         cells = f", {sum(self.filled.values()):,} cells filled" if self.seed is not None else ""
         return f"<Imputations: {len(self)} tables of {size}{cells}, on {self.device}>"
+
+    def __str__(self) -> str:
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
+
+
+def _listed(names: Any) -> list[Hashable]:
+    """One name or several. A tuple is one, as in a MultiIndex."""
+    if names is None:
+        return []
+    return list(names) if pd.api.types.is_list_like(names) and not isinstance(names, tuple) else [names]
