@@ -6,6 +6,10 @@ from typing import TYPE_CHECKING, Any
 from gpumixgb.errors import DeviceError, InputError, ModelError, PassedThroughWarning
 
 if TYPE_CHECKING:
+    from gpumixgb.accuracy.amputation import ampute
+    from gpumixgb.accuracy.boxplots import plot_comparison
+    from gpumixgb.accuracy.comparison import compare
+    from gpumixgb.accuracy.scores import score
     from gpumixgb.api import impute
     from gpumixgb.example import example_table
     from gpumixgb.imputations import Imputations
@@ -18,13 +22,26 @@ __all__ = [
     "InputError",
     "ModelError",
     "PassedThroughWarning",
+    "ampute",
+    "compare",
     "example_table",
     "impute",
+    "plot_comparison",
     "pool",
+    "score",
 ]
 
 # Imported on first use, so that `gpumixgb --help` waits for neither pandas nor XGBoost.
-_HOMES = {"impute": "api", "example_table": "example", "Imputations": "imputations", "pool": "pooling"}
+_HOMES = {
+    "Imputations": "imputations",
+    "ampute": "accuracy.amputation",
+    "compare": "accuracy.comparison",
+    "example_table": "example",
+    "impute": "api",
+    "plot_comparison": "accuracy.boxplots",
+    "pool": "pooling",
+    "score": "accuracy.scores",
+}
 
 
 def __getattr__(name: str) -> Any:

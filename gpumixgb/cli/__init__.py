@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gpumixgb import __version__
+from gpumixgb.cli.compare import compare
 from gpumixgb.cli.doctor import doctor
 from gpumixgb.cli.impute import example, impute
 from gpumixgb.cli.pool import pool
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (impute, pool, example, doctor):
+for command in (impute, pool, compare, example, doctor):
     app.command()(command)
 
 

@@ -1,7 +1,8 @@
 """One interface to the kinds of table that users bring. Each keeps its own snapshot of the data."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from gpumixgb.device import CPU, Array, Device, namespace, on_gpu
 from gpumixgb.errors import InputError
+from gpumixgb.table.blank import blank_array, blank_series, kept_rows
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.encode import encode, encode_arrow
 
@@ -44,6 +46,22 @@ class Table(ABC):
     @abstractmethod
     def without(self, positions: Sequence[int]) -> "Table":
         """The table less these columns."""
+
+    @abstractmethod
+    def blank(self, gaps: Mapping[int, Array]) -> Any:
+        """A new table of the user's kind, with a gap wherever a column's mask in `gaps` is True."""
+
+    def positions(self, names: Any, option: str) -> set[int]:
+        """Where the named columns are. One name may stand alone."""
+        if names is None:
+            return set()
+        if (
+            isinstance(names, str)
+            or not isinstance(names, Iterable)
+            or (isinstance(names, tuple) and names in self.names)
+        ):
+            names = [names]
+        return {self.position(name, option) for name in names}
 
     def position(self, name: Hashable, option: str) -> int:
         """Where the column with this name is. `option` is the argument that named it."""
@@ -109,6 +127,18 @@ class FrameTable(Table):
         frame.columns = self._columns.delete(list(positions))
         return FrameTable(frame, self._library)
 
+    def blank(self, gaps: Mapping[int, Array]) -> Any:
+        blanked = copy(self)
+        blanked._body, blanked._restored = self._body.copy(), dict(self._restored)
+        for position, mask in gaps.items():
+            series = self._body[position]
+            if self._library is pd:
+                blanked._body[position] = blank_series(series, mask)
+                blanked._restored.pop(position, None)
+            else:
+                blanked._body[position] = series.mask(self._library.Series(mask))
+        return blanked.build({}, None, {})
+
     def _labels(self, lead: Sequence[str]) -> pd.Index:
         labels = self._columns.copy()
         for name in reversed(lead):
@@ -139,8 +169,16 @@ class ArrowTable(Table):
     def without(self, positions: Sequence[int]) -> Table:
         return ArrowTable(self._table.select([at for at in range(len(self.names)) if at not in positions]))
 
+    def blank(self, gaps: Mapping[int, Array]) -> Any:
+        table = self._table
+        for at, mask in gaps.items():
+            table = table.set_column(
+                at, table.field(at).with_nullable(True), _take(table[at], kept_rows(mask))
+            )
+        return table
 
-def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
+
+def _take(column: pa.ChunkedArray, rows: np.ndarray | pa.Array) -> pa.ChunkedArray:
     # Arrow has no `take` for views.
     views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     return column.cast(views.get(column.type, column.type)).take(rows).cast(column.type)
@@ -177,6 +215,10 @@ class PolarsTable(Table):
 
     def without(self, positions: Sequence[int]) -> Table:
         return PolarsTable(self._frame.drop([self.names[at] for at in positions]), self._polars)
+
+    def blank(self, gaps: Mapping[int, Array]) -> Any:
+        changed = {position: Gather(self._polars.Series(kept_rows(mask))) for position, mask in gaps.items()}
+        return self.build(changed, None, {})
 
 
 class ArrayTable(Table):
@@ -218,6 +260,9 @@ class ArrayTable(Table):
 
     def without(self, positions: Sequence[int]) -> Table:
         return ArrayTable(self._array[:, [at for at in range(len(self.names)) if at not in positions]])
+
+    def blank(self, gaps: Mapping[int, Array]) -> Any:
+        return blank_array(self._array, gaps)
 
 
 def _series(values: np.ndarray) -> pd.Series:

@@ -14,7 +14,7 @@ from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
 from gpumixgb.table.column import Column, Kind
 
-_EXACT_IN_FLOAT64 = 2**53
+EXACT_IN_FLOAT64 = 2**53
 # A Python integer can be too large to convert to a float.
 _FLOAT_LIMIT = 10**308
 
@@ -112,7 +112,7 @@ def _counted(name: Hashable, series: Any, kind: Kind) -> Column:
     dtype = "uint64" if series.dtype.kind == "u" else "int64"
     ticks = _array(series.astype("int64") if series.dtype.kind not in "iu" else series, dtype, 0)
     seen, origin = ticks[~gaps], 0
-    if len(seen) and (kind is Kind.TIME or max(-int(seen.min()), int(seen.max())) > _EXACT_IN_FLOAT64):
+    if len(seen) and (kind is Kind.TIME or max(-int(seen.min()), int(seen.max())) > EXACT_IN_FLOAT64):
         origin = int(seen.min())
         ticks = (ticks - ticks.dtype.type(origin)).view("uint64")
     return Column(name, kind, xp.where(gaps, xp.nan, ticks.astype("float64")), origin=origin)

@@ -44,10 +44,6 @@ class Matrix:
     passed: dict[Hashable, str]
 
 
-class _Unusable(Exception):
-    """A column can be neither filled nor used, for this reason."""
-
-
 def to_matrix(table: Table, device: Device, exclude: Collection[int], categorical: Collection[int]) -> Matrix:
     """Encode the table on the device. The collections hold column positions."""
     xp = device.xp
@@ -60,40 +56,47 @@ def to_matrix(table: Table, device: Device, exclude: Collection[int], categorica
             continue
         with table.device.current():
             column = table.column(position, position in categorical)
-        try:
-            feature, columns[len(features)] = _feature(column, position, device)
-        except _Unusable as reason:
-            passed[name] = str(reason)
+            reason = why_unusable(column)
+        if reason:
+            passed[name] = reason
         else:
+            feature, columns[len(features)] = _feature(column, position, device)
             features.append(feature)
     return Matrix(xp.ascontiguousarray(columns[: len(features)].T), features, passed)
 
 
-def _feature(column: Column, position: int, device: Device) -> tuple[Feature, Array]:
+def why_unusable(column: Column) -> str | None:
+    """The reason, if there is one, that the column can be neither filled nor used."""
     if column.kind is Kind.OPAQUE:
-        raise _Unusable("nested or of an unsupported type")
+        return "nested or of an unsupported type"
+    xp = namespace(column.values)
+    seen = len(column.values) - int(xp.count_nonzero(xp.isnan(column.values)))
+    if not seen:
+        return "no observed value"
+    if column.kind is Kind.TEXT and len(column.labels) >= max(_DISTINCT_SHARE * seen, _DISTINCT_COUNT):
+        return "text that is nearly all distinct"
+    return None
+
+
+def _feature(column: Column, position: int, device: Device) -> tuple[Feature, Array]:
     values = device.asarray(column.values)
     xp = namespace(values)
     known = ~xp.isnan(values)
     seen = values[known]
-    if not len(seen):
-        raise _Unusable("no observed value")
     identity = column.name, position, column.kind, len(values) - len(seen)
     if column.kind.has_levels and column.kind is not Kind.ORDERED:
         counts = xp.bincount(seen.astype("int32"))
-        codes, levels = _dense_codes(counts, len(seen) if column.kind is Kind.TEXT else None)
+        codes, levels = _dense_codes(counts)
         recoded = codes[xp.where(known, values, 0).astype("int32")]
         return Feature(*identity, levels=levels), xp.where(known, recoded, xp.nan)
     centre, scale = _centre_and_scale(column.name, seen)
     return Feature(*identity, centre=centre, scale=scale, floating=column.floating), (values - centre) / scale
 
 
-def _dense_codes(counts: Array, texts: int | None) -> tuple[Array, int]:
-    """Each level's code in the matrix, and the number of codes. `texts` counts a text column's values."""
+def _dense_codes(counts: Array) -> tuple[Array, int]:
+    """Each level's code in the matrix, and the number of codes."""
     xp = namespace(counts)
     used = int(xp.count_nonzero(counts))
-    if texts and used >= max(_DISTINCT_SHARE * texts, _DISTINCT_COUNT):
-        raise _Unusable("text that is nearly all distinct")
     if used <= 2:
         return xp.cumsum(counts > 0) - 1, used
     kept = used if used <= _PLAIN_LEVELS else min(int(xp.count_nonzero(counts > 1)), _MOST_LEVELS)

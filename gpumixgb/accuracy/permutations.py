@@ -1,0 +1,88 @@
+"""Kolmogorov-Smirnov tests, with the permutations in batches.
+
+The pooled values are sorted once. A permutation then only says which sample each belongs to, and the
+difference of the two distribution functions is a running sum of +1 and -1, read where ties end. Distances
+are whole numbers of cells, so they compare exactly.
+"""
+
+from typing import Any
+
+from gpumixgb.device import Array, namespace, row_chunks
+
+
+class _Pool:
+    """Samples of one size, a row each, in one rising order. Unless `ordered`, the values are only labels."""
+
+    def __init__(self, samples: Array, ordered: bool) -> None:
+        xp = self.xp = namespace(samples)
+        values, size = samples.ravel(), samples.shape[1]
+        order = xp.argsort(values, kind="stable")
+        rising = values[order]
+        self.sample, self.cell = (order // size).astype("int32"), order % size
+        self._ends, self._ordered = xp.flatnonzero(rising[1:] != rising[:-1]), ordered
+        self.size, self._tied = len(values), len(self._ends) < len(values) - 1
+
+    def distances(self, steps: Array) -> Array:
+        """For each row of `steps`, which are +1 for one sample and -1 for the other: the distance."""
+        xp = self.xp
+        if not len(self._ends):
+            return xp.zeros(len(steps), dtype="int64")
+        walk = xp.cumsum(steps, axis=1, dtype="int32")
+        if self._tied:
+            walk = xp.take(walk, self._ends, axis=1)
+        if self._ordered:
+            return xp.maximum(walk.max(axis=1), -walk.min(axis=1)).astype("int64")
+        # Total variation: the largest distance that any order of the labels gives.
+        moves = xp.abs(xp.diff(walk, axis=1)).sum(axis=1) + xp.abs(walk[:, 0]) + xp.abs(walk[:, -1])
+        return moves // 2
+
+    def batches(self, permutations: int) -> list[int]:
+        """The sizes of batches that fit in bounded memory."""
+        return [len(range(permutations)[chunk]) for chunk in row_chunks(self.cell, permutations, self.size)]
+
+
+def paired_test(
+    true: Array, imputed: Array, ordered: bool, permutations: int, generator: Any
+) -> tuple[float, float]:
+    """The mean KS statistic between k true values and each row of the m by k `imputed`, and its p-value.
+
+    If the imputations are right, a cell's true value is one more draw beside its m imputed ones. So a
+    permutation rotates each cell's m + 1 values, and the test is exact however well other columns predict.
+    """
+    xp, (m, cells) = namespace(true), imputed.shape
+    pool = _Pool(xp.concatenate([true[None], imputed]), ordered)
+    narrow = "int8" if m < 128 else "int32"
+    sample = pool.sample.astype(narrow)
+
+    def totals(turns: Array) -> Array:
+        # After a cell's rotation by t, the value of sample s belongs to sample (s - t) mod (m + 1).
+        offset = sample - turns
+        own = (offset == 0).view("int8")
+        others = (
+            ((offset == number) | (offset == number - m - 1)).view("int8") for number in range(1, m + 1)
+        )
+        return sum(pool.distances(own - other) for other in others)
+
+    observed, reached = int(totals(xp.zeros((1, 1), dtype=narrow))[0]), 0
+    for count in pool.batches(permutations):
+        turns = generator.integers(0, m + 1, size=(count, cells), dtype="int32").astype(narrow)
+        reached += xp.count_nonzero(totals(xp.take(turns, pool.cell, axis=1)) >= observed)
+    return observed / (m * cells), p_value(int(reached), permutations)
+
+
+def shuffles_reaching(
+    first: Array, second: Array, statistic: float, ordered: bool, permutations: int, generator: Any
+) -> int:
+    """How many random splits of two pooled samples of one size have at least this KS statistic."""
+    xp, size = namespace(first), len(first)
+    pool, reached = _Pool(xp.stack([first, second]), ordered), 0
+    for count in pool.batches(permutations):
+        keys = generator.integers(0, 2**31 - 1, size=(count, pool.size), dtype="int32")
+        lower = (keys < xp.partition(keys, size, axis=1)[:, size : size + 1]).view("int8")
+        reached += xp.count_nonzero(pool.distances(2 * lower - 1) >= statistic * size - 1e-6)
+    return int(reached)
+
+
+def p_value(reached: int, permutations: int) -> float:
+    """The observed order counts as one of the permutations, so the p-value is never 0."""
+    return (1 + reached) / (1 + permutations) if permutations else float("nan")
