@@ -11,6 +11,7 @@ from gpumixgb.cli.compare import compare
 from gpumixgb.cli.doctor import doctor
 from gpumixgb.cli.impute import example, impute
 from gpumixgb.cli.pool import pool
+from gpumixgb.cli.report import report
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (impute, pool, compare, example, doctor):
+for command in (impute, pool, report, compare, example, doctor):
     app.command()(command)
 
 
