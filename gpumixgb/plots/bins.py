@@ -48,8 +48,7 @@ def make_bins(reader: Reader, cells: Cells, rows: int) -> Bins:
     column = cells.column
     if column.kind is Kind.OPAQUE:
         raise InputError(f"Column {column.name!r} is nested or of an unsupported type. Plot another.")
-    xp = namespace(column.values)
-    parts = [values[xp.isfinite(values)] for values in (column.values, cells.imputed.ravel())]
+    parts = [_finite(values) for values in (column.values, cells.imputed.ravel())]
     if not (parts := [part for part in parts if len(part)]):
         raise InputError(f"Column {column.name!r} has no values to plot.")
     if column.kind.has_levels:
@@ -62,6 +61,11 @@ def make_bins(reader: Reader, cells: Cells, rows: int) -> Bins:
         if at - last > 0.3 * np.ptp(bins.edges):
             ticks[at], last = str(value).partition(" 00:00:00")[0].replace(" ", "\n", 1), at
     return replace(bins, ticks=ticks)
+
+
+def _finite(values: Array) -> Array:
+    finite = namespace(values).isfinite(values)
+    return values if bool(finite.all()) else values[finite]
 
 
 def _numbers(name: Hashable, parts: list[Array], count: int) -> Bins:

@@ -1,13 +1,17 @@
 """Which cells were observed and what went into the others, without building the m tables."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gpumixgb.device import Array, Device, namespace
 from gpumixgb.errors import InputError
 from gpumixgb.table.adapters import Table
-from gpumixgb.table.column import Column
+from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.completions import LEAD, Completions, Filled, Stacked, lead_positions
+
+_Read = tuple[Column, Array, Callable[[], Array]]
+"""The observed column, the filled rows, and a function that gathers their values, which is the slow part."""
 
 
 class LongForm(Stacked):
@@ -60,15 +64,24 @@ class Reader:
         return isinstance(self.completions, LongForm) and self.completions.original is None
 
     def cells(self, position: int) -> Cells:
-        source = self.completions
-        with source.table.device.current():
-            if isinstance(source, Filled):
-                column, rows, imputed = _from_fills(source, position)
-            else:
-                assert isinstance(source, LongForm)
-                column, rows, imputed = _from_long(source, position)
+        with self.completions.table.device.current():
+            column, rows, gather = self._read(position)
+            imputed = gather()
         values, rows, imputed = map(self.device.asarray, (column.values, rows, imputed))
         return Cells(replace(column, values=values), position, rows, imputed)
+
+    def gaps(self, position: int) -> tuple[Kind, Array, int]:
+        """A column's kind, the mask of its gaps, and how many of them were filled."""
+        with self.completions.table.device.current():
+            column, rows, _ = self._read(position)
+            mask = column.values != column.values
+        return column.kind, self.device.asarray(mask), len(rows)
+
+    def _read(self, position: int) -> _Read:
+        if isinstance(self.completions, Filled):
+            return _from_fills(self.completions, position)
+        assert isinstance(self.completions, LongForm)
+        return _from_long(self.completions, position)
 
     def ticks(self, position: int, count: int) -> dict[float, Any]:
         """Up to `count` of a column's own values, spread over its range, by the numbers that encode them."""
@@ -88,19 +101,20 @@ class Reader:
             return dict(zip(values[nearest].tolist(), labels, strict=True))
 
 
-def _from_fills(source: Filled, position: int) -> tuple[Column, Array, Array]:
+def _from_fills(source: Filled, position: int) -> _Read:
     xp = source.table.device.xp
     column = source.table.column(position, position in source._categorical)
     fill = source._fills.get(position)
     if fill is None:
-        return column, xp.empty(0, dtype="int64"), xp.empty((source.m, 0))
-    values = xp.asarray(column.values).copy()
-    imputed = fill.values if fill.donors is None else values[fill.donors]
-    values[fill.missing] = xp.nan
-    return replace(column, values=values), fill.missing, imputed
+        return column, xp.empty(0, dtype="int64"), lambda: xp.empty((source.m, 0))
+    values = column.values
+    if not bool(xp.isnan(values[fill.missing]).all()):  # Observed cells were replaced too.
+        column = replace(column, values=values.copy())
+        column.values[fill.missing] = xp.nan
+    return column, fill.missing, lambda: fill.values if fill.donors is None else values[fill.donors]
 
 
-def _from_long(source: LongForm, position: int) -> tuple[Column, Array, Array]:
+def _from_long(source: LongForm, position: int) -> _Read:
     if source.original is None and source.m == 1:
         raise InputError(
             "One completed table does not show which cells were imputed. Add the incomplete table to the "
@@ -114,4 +128,4 @@ def _from_long(source: LongForm, position: int) -> tuple[Column, Array, Array]:
     for table in source._rows:
         observed = xp.where(stacked[table] == observed, observed, xp.nan)
     rows = xp.flatnonzero(xp.isnan(observed) & ~xp.isnan(first))
-    return replace(column, values=observed), rows, stacked[source._rows[:, rows]]
+    return replace(column, values=observed), rows, lambda: stacked[source._rows[:, rows]]

@@ -1,15 +1,15 @@
 """Observed against imputed values."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import PercentFormatter
 
 from gpumixgb.plots.bins import Bins, Histogram
 from gpumixgb.plots.canvas import IMPUTED, LITERAL, OBSERVED, footnote, panels, short
@@ -46,7 +46,6 @@ def _column(panel: Axes, counts: Histogram) -> None:
             marker = "o" if len(bins) <= 2 else ""
             panel.plot(bins.centres, imputed.T, color=IMPUTED, linewidth=0.7, alpha=faint)
             panel.plot(bins.centres, imputed.mean(axis=0), color=IMPUTED, linewidth=2, marker=marker)
-        amounts, values = panel.yaxis, panel.xaxis
     else:
         at = bins.centres
         panel.barh(at, observed, color=OBSERVED, alpha=0.35, linewidth=0)
@@ -56,8 +55,8 @@ def _column(panel: Axes, counts: Histogram) -> None:
             )
             panel.vlines(imputed.mean(axis=0), at - 0.4, at + 0.4, IMPUTED, linewidth=2)
         panel.invert_yaxis()
-        amounts, values = panel.xaxis, panel.yaxis
-    amounts.set_major_formatter(PercentFormatter(1))
+    values, amounts = (panel.xaxis, panel.yaxis) if bins.codes is None else (panel.yaxis, panel.xaxis)
+    amounts.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     _ticks(values, bins)
     title = f"{short(bins.name)}\n{int(counts.observed.sum()):,} observed, {cells:,} imputed"
     panel.set_title(title, fontsize=9, y=1, **LITERAL)
@@ -123,8 +122,8 @@ def _ticks(axis: Axis, bins: Bins) -> None:
         return
     levels = bins.codes is not None
     labels = [short(label, 20) if levels else label for label in bins.ticks.values()]
-    crowded = levels and axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 45
-    turned = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    crowded = levels and isinstance(axis, XAxis) and len(labels) * max(map(len, labels)) > 45
+    turned: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_ticks(list(bins.ticks), labels, **LITERAL | turned)
 
 

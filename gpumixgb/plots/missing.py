@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from gpumixgb.device import to_host
+from gpumixgb.device import Array, to_host
 from gpumixgb.plots.canvas import IMPUTED, LITERAL, Picture, footnote, short
 from gpumixgb.plots.cells import Reader
 from gpumixgb.table.column import Kind
@@ -17,25 +17,29 @@ _MOST_COLUMNS, _MOST_PATTERNS = 30, 15
 
 @dataclass(frozen=True)
 class Gaps:
-    """Each column's kind and its numbers of `missing` and `filled` cells, by position."""
+    """Each column's kind and its numbers of `missing` and `filled` cells, by position.
+
+    `masks` mark the gaps of the columns that have the most, in falling order.
+    """
 
     kinds: dict[int, Kind]
     missing: dict[int, int]
     filled: dict[int, int]
     complete_rows: int
+    masks: dict[int, Array]
 
 
 def count_gaps(reader: Reader, skipped: Collection[Hashable]) -> Gaps:
     xp, kinds, missing, filled = reader.device.xp, {}, {}, {}
     incomplete = xp.zeros(reader.completions.n_rows, dtype=bool)
+    masks = {}
     for position, name in enumerate(reader.completions.names):
         if name not in skipped:
-            cells = reader.cells(position)
-            gaps = xp.isnan(cells.column.values)
-            incomplete |= gaps
-            kinds[position], filled[position] = cells.column.kind, len(cells.rows)
-            missing[position] = int(xp.count_nonzero(gaps))
-    return Gaps(kinds, missing, filled, len(incomplete) - int(xp.count_nonzero(incomplete)))
+            kinds[position], masks[position], filled[position] = reader.gaps(position)
+            incomplete |= masks[position]
+            missing[position] = int(xp.count_nonzero(masks[position]))
+            masks = {at: masks[at] for at in sorted(masks, key=lambda at: -missing[at])[:_MOST_COLUMNS]}
+    return Gaps(kinds, missing, filled, len(incomplete) - int(xp.count_nonzero(incomplete)), masks)
 
 
 def largest(counts: dict[int, int]) -> list[int]:
@@ -43,23 +47,23 @@ def largest(counts: dict[int, int]) -> list[int]:
     return sorted(filter(counts.__getitem__, counts), key=lambda position: -counts[position])
 
 
-def _patterns(reader: Reader, positions: list[int]) -> tuple[np.ndarray, np.ndarray, int]:
+def _patterns(reader: Reader, masks: list[Array]) -> tuple[np.ndarray, np.ndarray, int]:
     """The commonest patterns as rows of booleans, the rows that have each, and the number of patterns."""
     xp = reader.device.xp
     codes = xp.zeros(reader.completions.n_rows, dtype="int32")
-    for position in reversed(positions):
+    for mask in reversed(masks):
         codes *= 2
-        codes += xp.isnan(reader.cells(position).column.values)
+        codes += mask
     patterns, counts = xp.unique(codes, return_counts=True)
     top = xp.argsort(-counts, kind="stable")[:_MOST_PATTERNS]
-    return to_host(patterns[top])[:, None] >> np.arange(len(positions)) & 1, to_host(counts[top]), len(counts)
+    return to_host(patterns[top])[:, None] >> np.arange(len(masks)) & 1, to_host(counts[top]), len(counts)
 
 
 def draw_missing(reader: Reader, gaps: Gaps, *notes: str) -> Figure:
     """A row for each of the commonest patterns, under each column's share of gaps."""
     incomplete, rows = largest(gaps.missing), reader.completions.n_rows
-    shown = incomplete[:_MOST_COLUMNS] or list(gaps.missing)[:_MOST_COLUMNS]
-    patterns, counts, distinct = _patterns(reader, shown)
+    shown = incomplete[:_MOST_COLUMNS] or list(gaps.masks)
+    patterns, counts, distinct = _patterns(reader, [gaps.masks[position] for position in shown])
     size = max(6.5, 3.5 + 0.22 * len(shown)), 3 + 0.2 * len(counts)
     figure = Picture(figsize=size, layout="constrained")
     grid = figure.add_gridspec(2, 2, width_ratios=[3, 1], height_ratios=[4, len(counts) + 1])
