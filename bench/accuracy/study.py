@@ -7,7 +7,7 @@ import pandas as pd
 
 import gpumixgb as gm
 
-PAPERS_METHODS = ["amelia", "norm", "pmm", "rf", "naive", "missranger"]
+PAPERS_METHODS = {"amelia": {}, "norm": {}, "pmm": {}, "rf": {}, "naive": {"m": 1}, "missranger": {"m": 1}}
 # The paper names one of its three relations: earnings go missing with age.
 CAUSES = {"wage": "age", "hours": "educ", "tenure": "urban"}
 # A measure, whether the paper's method had the highest value, and that method.
@@ -36,7 +36,7 @@ def earnings() -> pd.DataFrame:
 def run(rates: Sequence[float], repeats: int, device: str, folder: Path) -> str:
     """Write the runs and their box plots, and give a summary of the highest rate."""
     folder.mkdir(parents=True, exist_ok=True)
-    methods, mechanisms = [*PAPERS_METHODS, "mixgb-oob"], ["mcar", "mar"]
+    methods, mechanisms = PAPERS_METHODS | {"mixgb-oob": {}}, ["mcar", "mar"]
     runs = gm.compare(
         earnings(), methods, rates, mechanisms, repeats, causes=CAUSES, seed=1, device=device, progress=True
     )
@@ -51,7 +51,7 @@ def verdicts(means: pd.DataFrame) -> pd.DataFrame:
     """Each of the paper's findings, beside the place that its method takes here among the paper's six."""
     rows = []
     for measure, highest, method in FINDINGS:
-        places = means.loc[PAPERS_METHODS, measure].rank(method="min", ascending=not highest)
+        places = means.loc[list(PAPERS_METHODS), measure].rank(method="min", ascending=not highest)
         finding, here = (
             f"{'highest' if highest else 'lowest'} {measure}",
             ", ".join(places.index[places == 1]),
