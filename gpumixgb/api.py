@@ -112,8 +112,8 @@ def impute(
         raise InputError(
             f"The table has {source.n_rows} rows and {len(source.names)} columns: nothing to impute."
         )
-    asked = None if columns is None else _positions(source, columns, "columns")
-    left_out, levels = _positions(source, exclude, "exclude"), _positions(source, categorical, "categorical")
+    asked = None if columns is None else source.positions(columns, "columns")
+    left_out, levels = source.positions(exclude, "exclude"), source.positions(categorical, "categorical")
     if both := left_out & (asked or set()):
         raise InputError(f"{source.names[min(both)]!r} is in both `columns` and `exclude`. Keep it in one.")
 
@@ -127,19 +127,6 @@ def impute(
         fills, trace = run(matrix, wanted, settings, outcome, chosen, m, seed, progress)
     with source.device.current():
         return Imputations(Filled(source, fills, levels, m), chosen, trace, seed, matrix.passed)
-
-
-def _positions(table: Table, names: Any, option: str) -> set[int]:
-    """Where the named columns are. One name may stand alone."""
-    if names is None:
-        return set()
-    if (
-        isinstance(names, str)
-        or not isinstance(names, Iterable)
-        or (isinstance(names, tuple) and names in table.names)
-    ):
-        names = [names]
-    return {table.position(name, option) for name in names}
 
 
 def _wanted(table: Table, matrix: Matrix, asked: set[int] | None, left_out: set[int]) -> list[int]:

@@ -43,6 +43,13 @@ def to_host(array: Array) -> np.ndarray:
     return array.get() if on_gpu(array) else np.asarray(array)
 
 
+def tally(numbers: Array, size: int) -> Array:
+    """How often each whole number below `size` occurs."""
+    xp = namespace(numbers)
+    # Without weights CuPy uses CUB's histogram, which takes gigabytes for many bins.
+    return xp.bincount(numbers, xp.ones(len(numbers)), minlength=size).astype("int64")
+
+
 @dataclass(frozen=True)
 class Device:
     """The CPU, or the GPU with this ordinal."""

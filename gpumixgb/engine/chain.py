@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpumixgb.device import Array, Device
+from gpumixgb.device import Array, Device, tally
 from gpumixgb.methods.initial import initial_fill
 from gpumixgb.methods.mixgb import Step
 from gpumixgb.methods.target import Draw, Target, draw_below
@@ -62,13 +62,13 @@ class Job:
         """How often each row is in the bootstrap sample, and in the second one that type 3 matching needs."""
         if not self.settings.bootstrap:
             return None, None
-        xp, rows = self.device.xp, len(self.matrix.values)
+        rows = len(self.matrix.values)
         generator = self.generator(Purpose.BOOTSTRAP, chain, iteration if self.settings.out_of_bag else 0)
 
         draws = round(rows * self.settings.bootstrap_size)
 
         def counts() -> Array:
-            return xp.bincount(draw_below(rows, generator.random(draws)), minlength=rows).astype("float32")
+            return tally(draw_below(rows, generator.random(draws)), rows).astype("float32")
 
         return counts(), counts() if self.settings.pmm_type == 3 else None
 

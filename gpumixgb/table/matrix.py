@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpumixgb.device import Array, Device, namespace, to_host
+from gpumixgb.device import Array, Device, namespace, tally, to_host
 from gpumixgb.errors import InputError
 from gpumixgb.table.adapters import Table
 from gpumixgb.table.column import Column, Kind
@@ -85,7 +85,7 @@ def _feature(column: Column, position: int, device: Device) -> tuple[Feature, Ar
     seen = values[known]
     identity = column.name, position, column.kind, len(values) - len(seen)
     if column.kind.has_levels and column.kind is not Kind.ORDERED:
-        counts = xp.bincount(seen.astype("int32"))
+        counts = tally(seen.astype("int32"), len(column.labels))
         codes, levels = _dense_codes(counts)
         recoded = codes[xp.where(known, values, 0).astype("int32")]
         return Feature(*identity, levels=levels), xp.where(known, recoded, xp.nan)
