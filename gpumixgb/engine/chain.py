@@ -22,6 +22,7 @@ class Purpose(IntEnum):
     BOOTSTRAP = 1
     COLUMN = 2
     OUTCOME = 3
+    PARAMETERS = 4
 
 
 class Method(Protocol):

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from gpumixgb.device import Array, row_chunks
+from gpumixgb.device import CPU, Array, row_chunks
 from gpumixgb.engine.chain import Job, Purpose, Report, sweep, write
 from gpumixgb.methods.mixgb import Mixgb, draw_classes
 from gpumixgb.methods.outcome import OutcomeModel, Parameters
@@ -19,9 +17,8 @@ _SWEEPS_PER_FIT = 6
 def run_compatible_chain(method: Mixgb, outcome: OutcomeModel, job: Job, chain: int, report: Report) -> None:
     """Start from one pass of the default method. Each iteration then fits the proposals, and sweeps."""
     state = _State(method, job, outcome, chain)
-    rng = np.random.default_rng(np.random.SeedSequence(job.seed, spawn_key=(Purpose.OUTCOME, chain)))
-    drawn = None
     for iteration in range(job.settings.maxit):
+        rng, drawn = CPU.generator((job.seed, Purpose.PARAMETERS, chain, iteration, 0)), None
         proposals = state.fit_proposals(chain, iteration + 1)
         generator = job.generator(Purpose.OUTCOME, chain, iteration)
         for _ in range(_SWEEPS_PER_FIT):

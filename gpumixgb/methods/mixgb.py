@@ -118,8 +118,8 @@ class Mixgb:
         if refined and (
             banded := bands(values, target, self.learner.terms, model.moments, target.observed[pool])
         ):
-            apart = 4 * (xp.abs(given).max() + xp.abs(wanted).max()) + 1
-            keys = given + apart * banded[0], wanted + apart * banded[1]
+            reach = float(xp.abs(given).max()) + 1
+            keys = given + 5 * reach * banded[0], xp.clip(wanted, -reach, reach) + 5 * reach * banded[1]
         found = match(*keys, settings.pmm_k, uniforms)
         if not refined or target.feature.levels:
             return pool[found]
