@@ -9,7 +9,9 @@ import pandas as pd
 from bench.paper import figure1, plots, section3, section5, table2
 from gpumixgb.errors import InputError
 
-METHODS = ("complete-cases", "mixgb-boot", "mixgb-noboot", "mixgb-subsample", "mixgb-oob", "analysis")
+_MIXGB = ("mixgb-boot", "mixgb-noboot", "mixgb-subsample", "mixgb-oob", "analysis")
+USUAL = ("complete-cases", "pmm", "cart", "rf", *_MIXGB)
+METHODS = (*USUAL, "norm", "amelia", "missranger")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -85,7 +87,7 @@ def _parser() -> argparse.ArgumentParser:
     for command in first, fifth:
         command.add_argument("--seed", type=_count, default=1)
     for command in third, fifth:
-        command.add_argument("--methods", type=_methods, default=METHODS, help=f"among {','.join(METHODS)}")
+        command.add_argument("--methods", type=_methods, default=USUAL, help=f"among {','.join(METHODS)}")
     third.add_argument("--table", type=Path, help="the authors' complete table; else one is generated")
     third.add_argument("--stored", type=Path, help="a summary of the authors' runs, to show beside ours")
     third.add_argument("--runs", type=_count, default=30, help="runs of each method, counting those in --out")

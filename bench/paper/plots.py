@@ -20,8 +20,11 @@ _COLOURS = {
     "mixgb-subsample0.7": "tab:green",
     "mixgb-oob": "tab:red",
     "analysis": "tab:purple",
+    "pmm": "tab:brown",
     "mice-default": "tab:brown",
+    "cart": "tab:cyan",
     "mice-cart": "tab:cyan",
+    "rf": "tab:olive",
     "mice-ranger": "tab:olive",
 }
 

@@ -7,6 +7,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from bench.validity.runner import analyse
 from gpumixgb.engine.workers import available_threads
 from gpumixgb.errors import InputError
 from gpumixgb.files.output import replacing
+from gpumixgb.options import METHODS, Basis
 
 STUDY = STUDIES["section3"]
 _FACTORS = ("bin1", "ord1")
@@ -37,10 +39,7 @@ def simulate(
 ) -> None:
     """Does those of the first `runs` runs that the folder lacks."""
     _claim(folder, table)
-    options = {"device": device}
-    if jobs > 1:
-        options["xgb_params"] = {"nthread": max(1, available_threads() // jobs)}
-    task = partial(_run, table, Imputers(options=options), folder)
+    task = partial(_run, table, device, jobs, folder)
     due = [(name, run) for name in methods for run in range(runs) if not _file(folder, name, run).exists()]
     with ProcessPoolExecutor(jobs, get_context("spawn")) as workers:
         for done, (name, run) in enumerate((workers.map if jobs > 1 else map)(task, due), 1):
@@ -67,12 +66,22 @@ def _file(folder: Path, method: str, run: int) -> Path:
     return folder / method / f"{run:04}.csv"
 
 
-def _run(table: pd.DataFrame, imputers: Imputers, folder: Path, which: tuple[str, int]) -> tuple[str, int]:
+def _imputers(method: str, device: str, jobs: int) -> Imputers:
+    """Jobs share the threads. The reference methods take no `xgb_params`."""
+    options: dict[str, Any] = {"device": device}
+    if jobs > 1 and (method not in METHODS or METHODS[method].basis is Basis.BOOSTING):
+        options["xgb_params"] = {"nthread": max(1, available_threads() // jobs)}
+    return Imputers(options=options)
+
+
+def _run(
+    table: pd.DataFrame, device: str, jobs: int, folder: Path, which: tuple[str, int]
+) -> tuple[str, int]:
     """Every method meets the same gaps in the same run."""
     method, run = which
     holes = STUDY.ampute(np.random.default_rng([3, run]), table)
     start = perf_counter()
-    tables = imputers.complete(method, holes, run, STUDY.model)
+    tables = _imputers(method, device, jobs).complete(method, holes, run, STUDY.model)
     seconds = perf_counter() - start
     path = _file(folder, method, run)
     path.parent.mkdir(exist_ok=True)

@@ -13,6 +13,9 @@ from bench.validity.runner import summarise
 
 AUTHORS = "authors' "
 TARGETS = {
+    "pmm": "bias near mice-default's 0.51",
+    "cart": "bias near mice-cart's 0.38",
+    "rf": "bias near mice-ranger's 0.39",
     "mixgb-boot": "bias near 0.36",
     "mixgb-oob": "bias at most 0.36, aim 0.29",
     "analysis": "bias at most 0.05, coverage at least 88%, 30 runs or more",
