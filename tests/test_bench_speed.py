@@ -10,6 +10,7 @@ pytest.importorskip("matplotlib")
 
 from bench.speed import plain
 from bench.speed.cli import main
+from bench.speed.contestants import CONTESTANTS
 from bench.speed.targets import verdicts
 
 
@@ -51,6 +52,22 @@ def test_a_limit_gives_only_a_bound(ours, peer, measured, outcome):
         ],
     }
     assert [verdict[2:] for verdict in verdicts(run) if verdict.case] == [(measured, outcome)]
+
+
+def test_pmm_on_a_gpu_is_held_against_mice_at_1e5_rows():
+    assert CONTESTANTS["ours-cuda-pmm"].options == {"device": "cuda", "method": "pmm"}
+    run = {
+        "form": "speed",
+        "machine": {"cores": 2},
+        "steps": [],
+        "cases": [{"case": rows, "rows": rows, "columns": 3, "equal_work": True} for rows in (10**4, 10**5)],
+        "times": [
+            {"case": rows, "contestant": name, "seconds": seconds}
+            for rows in (10**4, 10**5)
+            for name, seconds in {"ours-cuda-pmm": 1, "r-mice": 25}.items()
+        ],
+    }
+    assert [verdict[1:] for verdict in verdicts(run) if verdict.case] == [(10**5, "25.00x", "met")]
 
 
 def test_the_plain_port_draws_from_the_five_nearest_donors():

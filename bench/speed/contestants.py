@@ -29,6 +29,7 @@ _VARIANTS = {
     "": ("at its defaults", {}),
     "-boot": ('with method="mixgb-boot"', {"method": "mixgb-boot"}),
     "-1": ("at its defaults but for maxit=1", {"maxit": 1}),
+    **{f"-{name}": (f'with method="{name}"', {"method": name}) for name in ("pmm", "cart", "rf")},
 }
 
 

@@ -57,6 +57,13 @@ TARGETS = (
     Target("defaults: GPU 10x the fastest tree peer, from 1e5 rows", "ours-cuda", _TREES, 10, _large),
     Target("defaults: GPU 20x linear mice, from 1e5 rows", "ours-cuda", ("r-mice",), 20, _large),
     Target("defaults: the same, with scikit-learn standing in", "ours-cuda", ("sklearn",), 20, _large),
+    Target(
+        "pmm: GPU 20x R's mice, at 1e5 rows",
+        "ours-cuda-pmm",
+        ("r-mice",),
+        20,
+        lambda case: case["rows"] == 10**5,
+    ),
     Target("one iteration: CPU 2x the port", "ours-cpu-1", ("plain-cpu",), 2, bool),
     Target("one iteration: CPU 2x miceforest", "ours-cpu-1", ("miceforest-1",), 2, bool),
 )
