@@ -186,11 +186,11 @@ def test_what_cannot_be_drawn_is_named(imp):
 
 def test_figures_leave_pyplot_and_its_settings_alone(imp, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)  # Importing it now raises.
-    before = dict(rcParams.find_all("svg|text|font"))
+    before = rcParams.copy()  # Reading the original's "backend" would import pyplot.
     imp.report(tmp_path / "page.html", columns="bmi")
     figure = imp.plot("bmi")
     assert figure.canvas.manager is None and figure._repr_png_()[1:4] == b"PNG"
-    assert before == dict(rcParams.find_all("svg|text|font"))
+    assert before == rcParams.copy()
 
 
 def chains(random, m, maxit, columns, apart=0.0):
