@@ -92,6 +92,27 @@ def test_summary_names_the_filled_and_the_passed_through(awkward, tmp_path, devi
     assert "left" in result.stderr
 
 
+def test_the_summary_gives_the_warnings_and_no_r_hat(awkward, tmp_path, monkeypatch):
+    monkeypatch.setattr(gm.Imputations, "warnings", ["The chains disagree."])
+    result = impute(awkward, tmp_path / "out.csv", "--maxit", 3)
+    assert "Note: The chains disagree." in result.stderr
+    assert "R-hat" not in result.stdout
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet"])
+def test_a_full_disk_leaves_the_earlier_output(awkward, tmp_path, monkeypatch, name):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / name).write_text("earlier")
+    monkeypatch.setattr("os.fsync", full)
+    result = run("impute", awkward, "-o", tmp_path / name, *QUICK)
+    assert result.exit_code == 1
+    assert "No space left" in result.stderr
+    assert (tmp_path / name).read_text() == "earlier"
+    assert set(tmp_path.iterdir()) == {awkward, tmp_path / name}
+
+
 def test_the_command_gives_what_the_library_gives(tmp_path, device):
     assert run("example", "-o", tmp_path / "in.parquet", "--rows", 80).exit_code == 0
     options = ["--method", "mixgb-boot", "--no-bootstrap", "--pmm-type", 1, "--pmm-k", 3, "--initial", "mean"]

@@ -58,6 +58,15 @@ def column(*cells):
         ),
         pytest.param(CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}, id="decimal-comma"),
         pytest.param("Survey, 2024\n\n" + CLEAN, {"skip_rows": 2}, id="title"),
+        pytest.param(",,,,\n,,,,\n" + CLEAN, {}, id="empty-rows-above"),
+        pytest.param(CLEAN.replace(",", "\t"), {"sep": "\\t"}, id="tab-as-typed"),
+        pytest.param(CLEAN.replace(",", " "), {"sep": " "}, id="split-by-spaces"),
+        pytest.param(CLEAN.replace("2,,", "2,NAN,"), {}, id="not-a-number"),
+        pytest.param(
+            CLEAN.replace("2,,", "2,-9.90,").replace(",", ";").replace(".", ","),
+            {"decimal": ",", "na": ["-9,9"]},
+            id="code-with-decimal-comma",
+        ),
         pytest.param(CLEAN.encode("utf-16"), {"encoding": "utf-16"}, id="utf-16"),
     ],
 )
@@ -65,8 +74,9 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(parsed, content, dial
     assert parsed(content, **dialect) == VALUES
 
 
-def test_gzip_and_capitals_in_the_extension(parsed):
-    assert parsed(gzip.compress(CLEAN.encode()), "IN.CSV.GZ") == VALUES
+@pytest.mark.parametrize("name", ["IN.CSV.GZ", "in.txt.gz"])
+def test_gzip_and_capitals_in_the_extension(parsed, name):
+    assert parsed(gzip.compress(CLEAN.encode()), name) == VALUES
 
 
 @pytest.mark.parametrize(
@@ -78,6 +88,9 @@ def test_gzip_and_capitals_in_the_extension(parsed):
         ("Survey,,,,\n" + CLEAN, "--skip-rows"),
         ("Survey,of,the,year,2024\n" + CLEAN, "row 1 holds 'n'"),
         ("5,1.5,a\n2,0.5,a\n3,,b\n", "Add a header"),
+        (CLEAN.replace(",", " "), "--sep ' '"),
+        (CLEAN + "\nSource: a survey\n", "notes below the table"),
+        (column("\u22121.5", 2, "\u22123"), "minus sign"),
         (CLEAN + "4,1\n", "row 4 has 2"),
         ('a,b\n1,"x\n2,y\n3,z\n', "never closed"),
         ("a;b, kg\n1;2,5\n2;3,5\n", "--sep"),
@@ -206,7 +219,7 @@ def test_a_link_to_the_input_is_refused(tmp_path, link):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("out.xlsx", "no known format"),
+        ("out.json", "no format that can be written"),
         ("none/out.csv", "does not exist"),
         (".", "folder"),
         ("x" * 300 + ".csv", "too long"),

@@ -19,7 +19,7 @@ _SHOWN = ["nrmse", "pfc", "ks_imputed", "max_ks", "energy", "correlation", "seco
 
 
 def compare(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A .csv, .tsv or .parquet file.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help=f"A {shared.READ} file.")],
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", readable=False, help="Write a row for each run here."),
@@ -51,6 +51,8 @@ def compare(
     skip_rows: shared.SkipRows = 0,
     na: shared.Na = None,
     date_format: shared.DateFormat = None,
+    sheet: shared.Sheet = None,
+    catalog: shared.Catalog = None,
 ) -> None:
     """Score imputation methods on a file's own values.
 
@@ -74,7 +76,7 @@ def compare(
             check_output(output, file)
         if plot is not None:
             _check_plot(plot)
-        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format)
+        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format, sheet, catalog)
         source = read(file, dialect, lambda own: listed([*(categorical or []), *(exclude or [])], own))
         own = source.table.column_names
         for name, values in given(columns=columns, categorical=categorical).items():

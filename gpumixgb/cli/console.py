@@ -13,10 +13,10 @@ from gpumixgb.errors import DeviceError, InputError, PassedThroughWarning
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _note(record.getMessage())
+        note(record.getMessage())
 
 
-def _note(message: object, *_: object) -> None:
+def note(message: object, *_: object) -> None:
     print(f"Note: {message}", file=sys.stderr)
 
 
@@ -28,7 +28,7 @@ def plain_messages() -> Iterator[None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PassedThroughWarning)  # The summary names these columns.
-            warnings.showwarning = _note  # type: ignore[assignment]
+            warnings.showwarning = note  # type: ignore[assignment]
             yield
     except (InputError, DeviceError) as error:
         _fail(str(error))

@@ -9,7 +9,7 @@ import typer
 
 import gpumixgb as gm
 from gpumixgb.cli import options as shared
-from gpumixgb.cli.console import plain_messages, show_rows
+from gpumixgb.cli.console import note, plain_messages, show_rows
 from gpumixgb.cli.options import given, names, option
 from gpumixgb.files.formats import Dialect
 from gpumixgb.options import INITIAL_FILLS, METHODS
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 Output = Annotated[
     Path,
-    typer.Option("--output", "-o", metavar="FILE", readable=False, help="A .csv, .tsv or .parquet file."),
+    typer.Option(
+        "--output", "-o", metavar="FILE", readable=False, help="A .csv, .tsv, .parquet or .xlsx file."
+    ),
 ]
 
 
@@ -32,8 +34,12 @@ class PmmType(Enum):
 
 
 def impute(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A .csv, .tsv or .parquet file with gaps.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help=f"A {shared.READ} file.")],
     output: Output,
+    original: Annotated[
+        bool,
+        typer.Option("--original", help="Write the rows with gaps first, as .imp 0, for R's mice::as.mids."),
+    ] = False,
     m: Annotated[
         int | None, typer.Option("--m", "-m", metavar="N", help="Completed tables. Default: 5.")
     ] = None,
@@ -60,6 +66,8 @@ def impute(
     skip_rows: shared.SkipRows = 0,
     na: shared.Na = None,
     date_format: shared.DateFormat = None,
+    sheet: shared.Sheet = None,
+    catalog: shared.Catalog = None,
 ) -> None:
     """Fill a file's gaps m times.
 
@@ -75,8 +83,8 @@ def impute(
     with plain_messages():
         from gpumixgb.files.jobs import impute_file
 
-        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format)
-        _summarise(impute_file(file, output, dialect, **options), output)
+        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format, sheet, catalog)
+        _summarise(impute_file(file, output, dialect, original, **options), output)
 
 
 def example(
@@ -106,14 +114,15 @@ def _json_object(text: str | None) -> dict[str, Any] | None:
 
 def _summarise(done: "Imputed", output: Path) -> None:
     imp = done.imputations
-    rows = [["column", "read as", "cells filled", "R-hat" if imp.rhat else ""]]
+    rows = [["column", "read as", "cells filled"]]
     for name, kind in done.kinds.items():
         if name not in imp.passed_through:
-            rhat = f"{imp.rhat[name]:.2f}" if name in imp.rhat else ""
-            rows.append([name, kind, f"{imp.filled.get(name, 0):,}", rhat])
+            rows.append([name, kind, f"{imp.filled.get(name, 0):,}"])
     show_rows(rows, text_columns=2)
     for column, reason in imp.passed_through.items():
         typer.echo(f"Passed through: {column!r} ({reason})")
+    for warning in imp.warnings:
+        note(warning)
     typer.echo(
         f"Wrote {len(imp)} completed table(s) of {done.rows:,} rows to {typer.format_filename(output)}. "
         f"Device: {imp.device}. Seed: {imp.seed}."

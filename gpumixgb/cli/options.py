@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,6 +13,8 @@ def option(help: str, metavar: str | None = None) -> Any:
 def names(help: str) -> Any:
     return option(f"{help} Repeat the option, or put commas between names.", "NAMES")
 
+
+READ = "CSV, TSV, Parquet, Excel, Stata, SPSS or SAS"
 
 Device = Annotated[str | None, option("auto (the default), cuda, cuda:N or cpu.", "DEVICE")]
 Categorical = Annotated[list[str] | None, names("Columns whose values are labels, not amounts.")]
@@ -31,6 +34,8 @@ Na = Annotated[
 DateFormat = Annotated[
     str | None, option("The form of dates that are not ISO 8601, as '%d/%m/%Y'.", "FORMAT")
 ]
+Sheet = Annotated[str | None, option("The sheet to read, in a workbook with several.", "NAME")]
+Catalog = Annotated[Path | None, option("The .sas7bcat file with a SAS file's value labels.", "FILE")]
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -44,12 +44,14 @@ def pool(
     skip_rows: shared.SkipRows = 0,
     na: shared.Na = None,
     date_format: shared.DateFormat = None,
+    sheet: shared.Sheet = None,
+    catalog: shared.Catalog = None,
 ) -> None:
     """Fit a model to each completed table, and pool by Rubin's rules."""
     with plain_messages():
         from gpumixgb.files.jobs import pool_file
 
-        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format)
+        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format, sheet, catalog)
         options = given(family=family, weights=weights, cluster=cluster, subset=subset)
         options |= given(categorical=categorical, test=test, device=device)
         done = pool_file(file, formula, output, dialect, exponentiate=exponentiate, **options)

@@ -41,6 +41,8 @@ def report(
     skip_rows: shared.SkipRows = 0,
     na: shared.Na = None,
     date_format: shared.DateFormat = None,
+    sheet: shared.Sheet = None,
+    catalog: shared.Catalog = None,
 ) -> None:
     """Write an HTML page on a file's gaps and their imputation.
 
@@ -53,7 +55,7 @@ def report(
         from gpumixgb.plots.page import check_page
 
         check_page(output, file)
-        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format)
+        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format, sheet, catalog)
         imputations, drawn = _load(file, dialect, plot or [], progress, options)
         imputations.report(output, columns=drawn)
     for warning in imputations.warnings:

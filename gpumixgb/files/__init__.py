@@ -1,1 +1,1 @@
-"""CSV, TSV and Parquet files in, and the long form out. `jobs` holds what the commands do with them."""
+"""Users' files in, and the long form out. `jobs` holds what the commands do with them."""

@@ -1,4 +1,4 @@
-"""A delimited text file as a header and columns of strings."""
+"""A delimited text file as columns of strings."""
 
 import csv
 import io
@@ -18,8 +18,8 @@ _SAMPLE_LINES = 50
 _BLOCK_BYTES = 1 << 23
 
 
-def read_cells(path: Path, dialect: Dialect) -> tuple[list[str], list[pa.ChunkedArray]]:
-    """The first row, and the columns below it. An empty cell is an empty string."""
+def read_cells(path: Path, dialect: Dialect) -> list[pa.ChunkedArray]:
+    """The columns, header included. An empty cell is an empty string."""
     try:
         separator, width = _layout(path, dialect)
         try:
@@ -31,7 +31,7 @@ def read_cells(path: Path, dialect: Dialect) -> tuple[list[str], list[pa.Chunked
     last = cells.columns[-1][-1].as_py()
     if last.endswith("\n") and last.count(separator) >= max(width - 1, 1):
         raise InputError(f"A quote that opens in row {len(cells) - 1} is never closed: {last[:40]!r}.")
-    return [column[0].as_py() for column in cells.columns], cells.slice(1).columns
+    return cells.columns
 
 
 def unquoted(word: str, path: Path, dialect: Dialect) -> list[pa.ChunkedArray]:
@@ -39,7 +39,7 @@ def unquoted(word: str, path: Path, dialect: Dialect) -> list[pa.ChunkedArray]:
     options = {"null_values": [word], "strings_can_be_null": True, "quoted_strings_can_be_null": False}
     separator, width = _layout(path, dialect)
     cells = _parse_naming_faults(path, dialect, separator, width, **options)
-    return [column.is_null() for column in cells.slice(1).columns]
+    return [column.is_null() for column in cells.columns]
 
 
 def _encoding_error(dialect: Dialect) -> InputError:
@@ -60,8 +60,15 @@ def _layout(path: Path, dialect: Dialect) -> tuple[str, int]:
     fitting = [separator for separator, found in widths.items() if min(found) == max(found) > 1]
     if len(fitting) > 1 and len(lines) > 1:
         raise InputError(f"Both {fitting[0]!r} and {fitting[1]!r} split the lines evenly. Give the --sep.")
+    if not dialect.sep and _split_by_spaces(lines, widths):
+        raise InputError("The lines seem split by spaces. Give --sep ' ' or, for a single column, --sep ','.")
     separator = max(widths, key=lambda separator: _evenness(widths[separator]))
     return separator, widths[separator][0]
+
+
+def _split_by_spaces(lines: list[str], widths: dict[str, list[int]]) -> bool:
+    """Whether no other separator splits the header, and spaces split every line."""
+    return all(found[0] == 1 for found in widths.values()) and min(_widths(lines, " ")) > 1
 
 
 def _widths(lines: list[str], separator: str) -> list[int]:
@@ -127,5 +134,5 @@ def _parse_naming_faults(
     remedy = "Quote a value that holds the separator, close every quote, or give the right --sep."
     raise InputError(
         f"The header has {width} field(s) but row {row} has {fault.actual_columns}, when split at "
-        f"{separator!r}: {fault.text[:60]!r}. {remedy} {SKIP_REMEDY}"
+        f"{separator!r}: {fault.text[:60]!r}. {remedy} {SKIP_REMEDY} Delete notes below the table."
     )

@@ -1,10 +1,12 @@
 """What the commands do: a file in, a library call, a file out."""
 
+import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,13 +15,15 @@ import pyarrow as pa
 import gpumixgb as gm
 from gpumixgb.errors import InputError
 from gpumixgb.files import gpu
-from gpumixgb.files.formats import Dialect, Format, format_of
+from gpumixgb.files.formats import SHEETS, TEXT, Dialect, Format, format_of
+from gpumixgb.files.labelled import read_labelled
 from gpumixgb.files.long import long_tables, refuse_long_names
-from gpumixgb.files.output import check_output, replacing, write_tables
+from gpumixgb.files.output import check_holds, check_output, replacing, write_tables
 from gpumixgb.files.parquet import read_parquet
+from gpumixgb.files.sheets import read_sheet
 from gpumixgb.files.source import Source, as_categories, listed
-from gpumixgb.files.spelling import refuse_unspellable
-from gpumixgb.files.text import read_text
+from gpumixgb.files.spelling import holds_na
+from gpumixgb.files.text import AsText, read_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +32,9 @@ if TYPE_CHECKING:
     from gpumixgb.pooling import Pooled
     from gpumixgb.pooling.rules import WaldTest
 
+log = logging.getLogger("gpumixgb")
+
+_DEFAULT_M = 5
 _NAME_LISTS = ("columns", "exclude", "categorical")
 
 
@@ -76,21 +83,24 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"Cannot read {str(path)!r} as {format_of(path).name}: {reason.strip()}") from None
 
 
-def read(path: Path, dialect: Dialect, as_text: Callable[[list[str]], list[str]]) -> Source:
-    """Read a file. `as_text` picks, from a text file's names, those that may be text whatever they hold."""
+def read(path: Path, dialect: Dialect, as_text: AsText) -> Source:
+    """Read a file in the format that its name gives."""
     with _reading(path):
-        if format_of(path) is not Format.PARQUET:
-            return read_text(path, dialect, as_text)
-        if dialect != Dialect():
-            raise InputError("The options for reading CSV and TSV files do not apply to Parquet. Drop them.")
-        return read_parquet(path)
+        dialect.check_applies(path)
+        format = format_of(path)
+        if format is Format.PARQUET:
+            return read_parquet(path)
+        reader = read_text if format in TEXT else read_sheet if format in SHEETS else read_labelled
+        return reader(path, dialect, as_text)
 
 
-def impute_file(path: Path, output: Path, dialect: Dialect, **options: Any) -> Imputed:
-    """Impute a file with the options of `impute`, and write the long form."""
+def impute_file(
+    path: Path, output: Path, dialect: Dialect, original: bool = False, **options: Any
+) -> Imputed:
+    """Impute a file with the options of `impute`, and write the long form. `original` adds `.imp` 0."""
     format = check_output(output, path)
     with _reading(path):
-        plain = format is format_of(path) is Format.PARQUET and dialect == Dialect()
+        plain = format is format_of(path) is Format.PARQUET and dialect == Dialect() and not original
         schema = gpu.exact_schema(path, options.get("device", "auto")) if plain else None
     if schema is not None:
         with _reading(path):
@@ -102,12 +112,15 @@ def impute_file(path: Path, output: Path, dialect: Dialect, **options: Any) -> I
 
     as_text = [*options.get("categorical", []), *options.get("exclude", [])]
     source = read(path, dialect, lambda names: listed(as_text, names))
-    own = source.stored if format is Format.PARQUET or source.spelled is None else source.spelled
-    if format is not Format.PARQUET:
-        refuse_unspellable(own)
+    own = source.spelled if format in TEXT and source.spelled is not None else source.stored
+    check_holds(format, own, len(own) * (options.get("m", _DEFAULT_M) + original))
     names = source.table.column_names
+    if original and format in TEXT:
+        for name in compress(names, map(holds_na, own.columns)):
+            log.warning("R's read.csv will take the level 'NA' of %r for a gap. Rename the level.", name)
     imputations = _impute(source.table, names, source.labels, options)
-    write_tables(long_tables(imputations, own, names), output)
+    # R takes an empty cell for a gap only among numbers.
+    write_tables(long_tables(imputations, own, names, original), output, gap="NA" if original else "")
     return Imputed(imputations, source.table.schema, len(own))
 
 
@@ -162,5 +175,6 @@ def pool_file(
 
 def write_frame(frame: "pd.DataFrame", output: Path) -> None:
     """Write a pandas table without its index."""
-    check_output(output)
-    write_tables([pa.Table.from_pandas(frame, preserve_index=False)], output)
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    check_holds(check_output(output), table, len(table))
+    write_tables([table], output)

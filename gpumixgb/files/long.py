@@ -31,10 +31,17 @@ def refuse_long_names(names: list[str]) -> None:
             )
 
 
-def long_tables(imputations: "Imputations", own: pa.Table, names: list[str]) -> Iterator[pa.Table]:
-    """Each completed table under `.imp` and `.id`. `own` has the cells of the columns known as `names`."""
+def long_tables(
+    imputations: "Imputations", own: pa.Table, names: list[str], original: bool
+) -> Iterator[pa.Table]:
+    """Each completed table under `.imp` and `.id`. `own` has the cells of the columns known as `names`.
+
+    With `original`, those cells come first, as `.imp` 0.
+    """
     filled = {name: _gaps_and_donors(imputations, name) for name in names if imputations.filled.get(name)}
     schema, ids = long_schema(own.schema), np.arange(1, len(own) + 1)
+    if original:
+        yield pa.Table.from_arrays([np.zeros_like(ids), ids, *own.columns], schema=schema)
     for chain in range(len(imputations)):
         made = imputations[chain] if None in filled.values() else None
         columns = [np.full(len(own), chain + 1), ids]

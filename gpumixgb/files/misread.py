@@ -68,8 +68,10 @@ def refuse_misread(name: str, cells: pa.ChunkedArray, dialect: Dialect) -> None:
 def _check_numbers(levels: _Levels, dialect: Dialect) -> None:
     plain = levels.matching(_NUMBER)
     numbers = pc.or_(plain, levels.matching(_GROUPED))
-    if not levels.mostly(numbers):
+    typeset = levels.matching(r"^[\x{2212}\x{2013}]\d[\d.,]*$")
+    if not levels.mostly(pc.or_(numbers, typeset)):
         return
+    levels.refuse(typeset, "numbers", "Write its minus sign as a plain hyphen.")
     levels.refuse(pc.invert(numbers), "numbers")
     levels.refuse(pc.invert(plain), "numbers", "Remove the thousands marks.")
     mark = "," if dialect.decimal == "." else "."

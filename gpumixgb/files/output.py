@@ -10,9 +10,10 @@ from pathlib import Path
 import pyarrow as pa
 
 from gpumixgb.errors import InputError
-from gpumixgb.files.formats import Format, compression_of, format_of
+from gpumixgb.files.formats import WRITTEN, Format, compression_of, format_of, library
 from gpumixgb.files.parquet import write_parquet
-from gpumixgb.files.spelling import write_text
+from gpumixgb.files.spelling import refuse_unspellable, write_text
+from gpumixgb.files.xlsx import refuse_oversized, write_xlsx
 
 
 def check_output(path: Path, source: Path | None = None) -> Format:
@@ -23,13 +24,23 @@ def check_output(path: Path, source: Path | None = None) -> Format:
             raise InputError(f"The output {str(path)!r} is a folder or a device. Name a file.")
         if source is not None and source.exists() and target.exists() and target.samefile(source):
             raise InputError(f"The output {str(path)!r} is the input file. Name another file.")
-        format = format_of(path)
+        format = format_of(path, WRITTEN)
+        if format is Format.XLSX:
+            library("xlsxwriter")
         if not target.parent.is_dir():
             raise InputError(f"The output's folder {str(target.parent)!r} does not exist. Make it first.")
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError(f"The output {str(path)!r} is read-only. Name another file.")
         _new_draft(target).unlink()
     return format
+
+
+def check_holds(format: Format, table: pa.Table, rows: int) -> None:
+    """Refuse a format that cannot hold this many rows like the table's."""
+    if format is not Format.PARQUET:
+        refuse_unspellable(table)
+    if format is Format.XLSX:
+        refuse_oversized(table, rows)
 
 
 @contextmanager
@@ -64,11 +75,13 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
 
 
-def write_tables(tables: Iterable[pa.Table], path: Path) -> None:
-    """Write tables of one schema, one below the other, in the format that the path names."""
+def write_tables(tables: Iterable[pa.Table], path: Path, gap: str = "") -> None:
+    """Write tables of one schema, one below the other, in the path's format. `gap` is for text files."""
     format = format_of(path)
     with replacing(path) as draft:
         if format is Format.PARQUET:
             write_parquet(tables, draft)
+        elif format is Format.XLSX:
+            write_xlsx(tables, draft)
         else:
-            write_text(tables, draft, format.separator, compression_of(path))
+            write_text(tables, draft, format.separator, compression_of(path), gap)

@@ -12,7 +12,7 @@ class Source:
     """Three views of the same columns, in the same order.
 
     `table` is for the library: typed, with distinct names. `stored` has the file's own names, types and
-    metadata, and `spelled` a text file's own cells. `labels` name the columns that only label the rows.
+    metadata, and `spelled` the cells as text. `labels` name the columns that only label the rows.
     """
 
     table: pa.Table

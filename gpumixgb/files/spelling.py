@@ -12,14 +12,16 @@ from gpumixgb.errors import InputError
 _BATCH_CELLS = 1 << 21
 
 
-def write_text(tables: Iterable[pa.Table], path: Path, separator: str, compression: str | None) -> None:
+def write_text(
+    tables: Iterable[pa.Table], path: Path, separator: str, compression: str | None, gap: str
+) -> None:
     with pa.output_stream(path, compression) as stream:
         for number, table in enumerate(tables):
             if number == 0:
-                stream.write(_lines([pa.array([name]) for name in table.column_names], separator))
+                stream.write(_lines([pa.array([name]) for name in table.column_names], separator, gap))
             for batch in table.to_batches(max(_BATCH_CELLS // table.num_columns, 1)):
                 if len(batch):
-                    stream.write(_lines(batch.columns, separator))
+                    stream.write(_lines(batch.columns, separator, gap))
 
 
 def refuse_unspellable(table: pa.Table) -> None:
@@ -31,18 +33,31 @@ def refuse_unspellable(table: pa.Table) -> None:
             raise InputError(f"Column {field.name!r} ({kind}) has no text form. Write a .parquet file.")
 
 
-def _lines(columns: list[pa.Array], separator: str) -> pa.Buffer:
+def spell(column: pa.Array) -> pa.Array:
+    """Each value in the shortest form that reads back the same, with a null for each gap."""
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(column.is_null(nan_is_null=True), None, column)
+    text = column.cast(pa.large_string())
+    if pa.types.is_timestamp(column.type) or pa.types.is_time(column.type):
+        return pc.replace_substring_regex(text, r"\.0+(\D|$)", r"\1")
+    return text
+
+
+def holds_na(column: pa.ChunkedArray) -> bool:
+    """Whether the word NA is among the values."""
+    return "string" in str(column.type) and pc.index(column.cast(pa.large_string()), "NA").as_py() >= 0
+
+
+def _lines(columns: list[pa.Array], separator: str, gap: str) -> pa.Buffer:
     """The rows as text. Arrow's CSV writer would quote every string, and so every spelled number."""
-    fields = [_field(column, separator) for column in columns]
+    fields = [_field(column, separator).fill_null(gap) for column in columns]
     fields[-1] = _join(fields[-1], "\n")
     lines = _join(*fields, separator=separator)
     return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
 def _field(column: pa.Array, separator: str) -> pa.Array:
-    text = column.cast(pa.large_string())
-    if pa.types.is_timestamp(column.type):
-        return pc.replace_substring_regex(text, r"\.0+(\D|$)", r"\1")
+    text = spell(column)
     if pa.types.is_primitive(column.type) or text.null_count == len(text):
         return text
     # Quotes tell the empty string and the level NA from a gap.
@@ -65,4 +80,4 @@ def _join(*parts: pa.Array | str, separator: str = "") -> pa.Array:
     texts = (
         pa.scalar(part, pa.large_string()) if isinstance(part, str) else part for part in (*parts, separator)
     )
-    return pc.binary_join_element_wise(*texts, null_handling="replace")
+    return pc.binary_join_element_wise(*texts)

@@ -1,4 +1,4 @@
-"""Read a CSV or TSV file: its header, its gaps and each column's type."""
+"""Cells of text as a table: its header, its gaps and each column's type."""
 
 import logging
 import re
@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from gpumixgb.errors import InputError
 from gpumixgb.files.cells import SKIP_REMEDY, read_cells, unquoted
 from gpumixgb.files.formats import Dialect
+from gpumixgb.files.long import IMP
 from gpumixgb.files.misread import refuse_misread
 from gpumixgb.files.source import Source, distinct
 from gpumixgb.files.values import blank, parse, with_decimal_point, without
@@ -25,6 +26,10 @@ log = logging.getLogger("gpumixgb")
 GAP_WORDS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "."]
 """Gaps in a column of numbers, dates or booleans. In a column of text they may be levels."""
 
+AsText = Callable[[list[str]], list[str]]
+"""Picks, from a file's names, the columns that may be text whatever they hold."""
+
+_Unquoted = Callable[[], list[pa.ChunkedArray]]
 _ROW_NAMES = "(row names)"
 _MOST_LEVELS_COMPARED = 1000
 
@@ -40,16 +45,27 @@ class _Column:
     values: pa.ChunkedArray | None
 
 
-def read_text(path: Path, dialect: Dialect, as_text: Callable[[list[str]], list[str]]) -> Source:
-    """Read a file. `as_text` picks, from its names, the columns that may be text whatever they hold."""
-    header, raw = read_cells(path, dialect)
+def read_text(path: Path, dialect: Dialect, as_text: AsText) -> Source:
+    """Read a CSV or TSV file."""
+    return from_cells(read_cells(path, dialect), dialect, as_text, partial(unquoted, "NA", path, dialect))
+
+
+def from_cells(
+    cells: list[pa.ChunkedArray], dialect: Dialect, as_text: AsText, unquoted_na: _Unquoted | None
+) -> Source:
+    """Read columns of strings, headers included.
+
+    `unquoted_na` tells which cells hold NA with no quotes. It is None for a format that declares its rows
+    and its gaps, where neither is guessed at.
+    """
+    header, raw = _split_header(cells)
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
         columns = list(threads.map(partial(_column, dialect), range(len(header)), header, raw))
     columns = _under_a_header(columns)
     names = distinct(column.header.strip() or _ROW_NAMES for column in columns)
-    junk = _empty_rows(columns)
+    junk = _empty_rows(columns) if unquoted_na else None
     texts = {name: column for name, column in zip(names, columns, strict=True) if column.values is None}
-    _settle_gap_words(texts, columns, path, dialect)
+    _settle_gap_words(texts, columns, dialect, unquoted_na)
     lenient = [*as_text(names), _ROW_NAMES]
     for name, column in texts.items():
         if name not in lenient:
@@ -64,6 +80,15 @@ def read_text(path: Path, dialect: Dialect, as_text: Callable[[list[str]], list[
     return Source(views[0], views[1], views[2], [name for name in names[:1] if name == _ROW_NAMES])
 
 
+def _split_header(cells: list[pa.ChunkedArray]) -> tuple[list[str], list[pa.ChunkedArray]]:
+    """The first row that holds anything, and the columns below it."""
+    for row in range(len(cells[0]) if cells else 0):
+        header = [column[row].as_py() for column in cells]
+        if "".join(header).strip():
+            return header, [column[row + 1 :] for column in cells]
+    raise InputError("The file is empty. It needs a header and rows.")
+
+
 def _gap_words(dialect: Dialect) -> list[str]:
     return [*GAP_WORDS, *(dialect.na or [])]
 
@@ -74,8 +99,9 @@ def _column(dialect: Dialect, position: int, header: str, raw: pa.ChunkedArray) 
     values = parse(observed, dialect) if observed.null_count < len(observed) else None
     if values is not None and pa.types.is_floating(values.type):
         # The code -99 is often written -99.0 among floats.
-        codes = [float(word) for word in dialect.na or [] if _is_number(word)]
-        values = blank(values, pc.is_in(values, pa.array(codes, values.type)))
+        words = (word.replace(dialect.decimal, ".") for word in dialect.na or [])
+        codes = pa.array([float(word) for word in words if _is_number(word)], values.type)
+        values = blank(values, pc.or_kleene(values.is_null(nan_is_null=True), pc.is_in(values, codes)))
     return _Column(position, header, raw, cells, values)
 
 
@@ -135,7 +161,7 @@ def _empty_rows(columns: list[_Column]) -> pa.ChunkedArray | None:
 
 
 def _settle_gap_words(
-    texts: dict[str, _Column], columns: list[_Column], path: Path, dialect: Dialect
+    texts: dict[str, _Column], columns: list[_Column], dialect: Dialect, unquoted_na: _Unquoted | None
 ) -> None:
     """Blank the words that --na gives in text columns or, in a file as R writes it, each unquoted NA."""
     if dialect.na is not None:
@@ -143,13 +169,14 @@ def _settle_gap_words(
             column.cells = without(column.cells, dialect.na)
         return
     with_na = {name: column for name, column in texts.items() if _holds(column.cells, "NA")}
-    if not with_na or any(column.cells.null_count for column in columns):
+    if not with_na or unquoted_na is None or any(column.cells.null_count for column in columns):
         return
-    if any(column.values is not None and _holds(column.cells, "NA") for column in columns):
-        gaps = unquoted("NA", path, dialect)
+    has_original = any(column.header == IMP.name and _holds(column.cells, "0") for column in columns)
+    if has_original or any(column.values is not None and _holds(column.cells, "NA") for column in columns):
+        gaps = unquoted_na()
         for name, column in with_na.items():
-            column.cells = blank(column.cells, gaps[column.position])
-            if column.cells.null_count:
+            column.cells = blank(column.cells, gaps[column.position][-len(column.cells) :])
+            if column.cells.null_count and not has_original:
                 log.warning("NA marks every other gap in the file, so it is a gap in %r too.", name)
 
 
