@@ -14,7 +14,7 @@ from scipy.spatial.distance import cdist
 from tables import mixed, quick
 
 import gpumixgb as gm
-from gpumixgb.accuracy.permutations import paired_test
+from gpumixgb.accuracy.permutations import paired_test, shuffles_reaching
 from gpumixgb.accuracy.projections import projected_distances, random_directions
 from gpumixgb.device import choose, to_host
 
@@ -91,6 +91,20 @@ def test_p_values_are_scipys_exact_ones(device):
             alternative="greater",
         )
         assert found[0] == pytest.approx(exact.pvalue, abs=0.015)
+
+
+@pytest.mark.parametrize(("ordered", "digits"), [(True, 9), (True, 1), (True, 0), (False, 0), (False, 1)])
+def test_walks_drawn_by_halving_reach_as_far_as_shuffled_rows(device, ordered, digits):
+    chosen, rng = choose(device), np.random.default_rng(0)
+    pooled = np.sort(rng.normal(size=600).round(digits))
+    steps = rng.permuted(np.tile([1, -1], (4000, 300)), axis=1)
+    moves = np.add.reduceat(steps, np.unique(pooled, return_index=True)[1], axis=1)
+    distances = np.abs(moves.cumsum(axis=1)).max(axis=1) if ordered else np.abs(moves).sum(axis=1) / 2
+    first, second = chosen.asarray(pooled.reshape(2, 300))
+    for goal in [0, *np.quantile(distances, [0.1, 0.5, 0.95]), 301]:
+        found = shuffles_reaching(first, second, goal / 300, ordered, 4000, chosen.generator([0]))
+        expected = np.mean(distances >= goal)
+        assert found / 4000 == pytest.approx(expected, abs=4 * np.sqrt(expected * (1 - expected) / 2000))
 
 
 @pytest.mark.parametrize(

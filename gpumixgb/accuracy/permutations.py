@@ -5,6 +5,7 @@ difference of the two distribution functions is a running sum of +1 and -1, read
 are whole numbers of cells, so they compare exactly.
 """
 
+from math import ceil, isqrt
 from typing import Any
 
 from gpumixgb.device import Array, namespace, row_chunks
@@ -16,7 +17,7 @@ class _Pool:
     def __init__(self, samples: Array, ordered: bool) -> None:
         xp = self.xp = namespace(samples)
         values, size = samples.ravel(), samples.shape[1]
-        order = xp.argsort(values, kind="stable")
+        order = xp.argsort(values)
         rising = values[order]
         self.sample, self.cell = (order // size).astype("int32"), order % size
         self._ends, self._ordered = xp.flatnonzero(rising[1:] != rising[:-1]), ordered
@@ -35,10 +36,6 @@ class _Pool:
         # Total variation: the largest distance that any order of the labels gives.
         moves = xp.abs(xp.diff(walk, axis=1)).sum(axis=1) + xp.abs(walk[:, 0]) + xp.abs(walk[:, -1])
         return moves // 2
-
-    def batches(self, permutations: int) -> list[int]:
-        """The sizes of batches that fit in bounded memory."""
-        return [len(range(permutations)[chunk]) for chunk in row_chunks(self.cell, permutations, self.size)]
 
 
 def paired_test(
@@ -64,7 +61,7 @@ def paired_test(
         return sum(pool.distances(own - other) for other in others)
 
     observed, reached = int(totals(xp.zeros((1, 1), dtype=narrow))[0]), 0
-    for count in pool.batches(permutations):
+    for count in _batches(pool.cell, permutations, pool.size):
         turns = generator.integers(0, m + 1, size=(count, cells), dtype="int32").astype(narrow)
         reached += xp.count_nonzero(totals(xp.take(turns, pool.cell, axis=1)) >= observed)
     return observed / (m * cells), p_value(int(reached), permutations)
@@ -74,13 +71,53 @@ def shuffles_reaching(
     first: Array, second: Array, statistic: float, ordered: bool, permutations: int, generator: Any
 ) -> int:
     """How many random splits of two pooled samples of one size have at least this KS statistic."""
-    xp, size = namespace(first), len(first)
-    pool, reached = _Pool(xp.stack([first, second]), ordered), 0
-    for count in pool.batches(permutations):
-        keys = generator.integers(0, 2**31 - 1, size=(count, pool.size), dtype="int32")
-        lower = (keys < xp.partition(keys, size, axis=1)[:, size : size + 1]).view("int8")
-        reached += xp.count_nonzero(pool.distances(2 * lower - 1) >= statistic * size - 1e-6)
-    return int(reached)
+    xp, goal = namespace(first), ceil(statistic * len(first) - 1e-6)
+    rising = xp.sort(xp.concatenate([first, second]))
+    starts = xp.ones(len(rising) + 1, dtype=bool)
+    starts[1:-1] = rising[1:] != rising[:-1]
+    edges = xp.flatnonzero(starts)
+    # A walk is about the root of its length high, and so needs about that many stretches at a time.
+    stretches = min(len(edges), 2 * isqrt(len(rising))) if ordered else len(edges)
+    return sum(
+        _walks_reaching(edges, goal, ordered, count, generator)
+        for count in _batches(edges, permutations, 4 * stretches)
+    )
+
+
+def _walks_reaching(edges: Array, goal: int, ordered: bool, count: int, generator: Any) -> int:
+    """How many of `count` random walks from 0 to 0, read at the `edges`, have a distance of `goal` or more.
+
+    Given the heights at a stretch's ends, the rises in its first half are hypergeometric. So a walk is drawn
+    by halving, and only where it could still reach the goal: exact, but without a draw for each row.
+    """
+    xp = namespace(edges)
+    reached, variation = xp.full(count, goal <= 0), xp.zeros(count)
+    walk, high = xp.arange(count), xp.full(count, len(edges) - 1)
+    low = start = end = xp.zeros(count, dtype="int64")
+    while True:
+        steps = edges[high] - edges[low]
+        undecided = (high - low > 1) & ~reached[walk]
+        if ordered:
+            undecided &= xp.abs(start + end) + steps >= 2 * goal
+        if not len(kept := xp.flatnonzero(undecided)):
+            return int(xp.count_nonzero(reached))
+        walk, low, high, start, end, steps = (each[kept] for each in (walk, low, high, start, end, steps))
+        middle = (low + high) // 2
+        rises, half = (steps + end - start) // 2, edges[middle] - edges[low]
+        height = start + 2 * generator.hypergeometric(rises, steps - rises, half, size=len(kept)) - half
+        if ordered:
+            reached[walk[xp.abs(height) >= goal]] = True
+        else:
+            detours = xp.abs(height - start) + xp.abs(end - height) - xp.abs(end - start)
+            variation += xp.bincount(walk, weights=detours.astype("float64"), minlength=count)
+            reached = variation >= 2 * goal
+        halves = (walk, walk), (low, middle), (middle, high), (start, height), (height, end)
+        walk, low, high, start, end = map(xp.concatenate, halves)
+
+
+def _batches(array: Array, permutations: int, width: int) -> list[int]:
+    """The sizes of batches that fit in bounded memory on the array's device."""
+    return [len(range(permutations)[chunk]) for chunk in row_chunks(array, permutations, width)]
 
 
 def p_value(reached: int, permutations: int) -> float:
