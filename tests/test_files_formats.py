@@ -6,6 +6,7 @@ from decimal import Decimal
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 from zipfile import ZipFile
 
 import numpy as np
@@ -179,6 +180,26 @@ def test_stata_missing_codes_display_formats_and_single_floats():
     }
     pd.DataFrame({"x": np.float32([5.1, 2])}).to_stata("single.dta", write_index=False)
     assert table_of("single.dta").to_pydict() == {"x": [5.1, 2]}
+
+
+def test_a_sas_catalog_gives_the_labels(monkeypatch):
+    # Only SAS writes catalogs.
+    catalog = SimpleNamespace(value_labels={"SEXF": {1.0: "male", 2.0: "female"}})
+    monkeypatch.setattr("pyreadstat.read_sas7bcat", lambda *_, **__: (None, catalog))
+    Path("formats.sas7bcat").touch()
+    name = dataset(
+        {"sex": [2, 1], "born": [0, 31]}, "in.xpt", variable_format={"sex": "SEXF8.", "born": "MONYY7."}
+    )
+    assert table_of(name, catalog=Path("formats.sas7bcat")).to_pydict() == {
+        "sex": ["female", "male"],
+        "born": [date(1960, 1, 1), date(1960, 2, 1)],
+    }
+
+
+def test_the_encoding_of_an_old_stata_file_can_be_given():
+    pd.DataFrame({"x": ["é".encode().decode("latin-1")]}).to_stata("in.dta", version=114, write_index=False)
+    assert table_of("in.dta", encoding="utf8")["x"].to_pylist() == ["é"]
+    assert table_of("in.dta", encoding="latin-1")["x"].to_pylist() == ["Ã©"]
 
 
 def test_every_format_gives_the_same_imputations():

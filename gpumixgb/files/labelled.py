@@ -1,5 +1,6 @@
 """Read a Stata, SPSS or SAS file: its values by the rules for text files, and then its value labels."""
 
+import codecs
 import logging
 import re
 from functools import partial
@@ -32,16 +33,13 @@ _STATA_DATE, _STATA_TIME = re.compile(r"%-?t?d"), re.compile(r"%-?t[cC]")
 
 def read_labelled(path: Path, dialect: Dialect, as_text: AsText) -> Source:
     """Declared missing codes are gaps, and a column whose codes all have labels is a category."""
-    frame, meta, value_labels = _load(path, dialect)
+    frame, meta, labelled = _load(path, dialect)
     cells = []
     for name in frame:
         column = pa.array(frame[name], from_pandas=True)
         if meta.readstat_variable_types[name] == "float" and pa.types.is_floating(column.type):
             column = column.cast(pa.float32())
         cells.append(pa.chunked_array([[name], _spelled(column, dialect.decimal)], pa.large_string()))
-    labelled = {
-        name: value_labels[key] for name, key in meta.variable_to_label.items() if key in value_labels
-    }
     source = from_cells(cells, dialect, lambda names: [*as_text(names), *labelled], None)
     assert source.spelled is not None
     views = [source.table, source.stored, source.spelled]
@@ -54,12 +52,12 @@ def read_labelled(path: Path, dialect: Dialect, as_text: AsText) -> Source:
 
 
 def _load(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, Any, dict[str, dict[Any, str]]]:
-    """The values, their description, and the sets of value labels by name."""
+    """The values, their description, and the value labels by column."""
     readstat = library("pyreadstat")
     if dialect.catalog is not None and not dialect.catalog.is_file():
         raise InputError(f"The --catalog {str(dialect.catalog)!r} does not exist.")
     # These files declare their encoding, which an --encoding overrides.
-    encoding = None if dialect.encoding == Dialect.encoding else dialect.encoding
+    encoding = None if dialect.encoding == Dialect.encoding else codecs.lookup(dialect.encoding).name
     read = partial(getattr(readstat, _READERS[format_of(path)]), path, encoding=encoding)
     try:
         formats = [shown for shown in read(metadataonly=True)[1].original_variable_types.values() if shown]
@@ -67,13 +65,18 @@ def _load(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, Any, dict[str, di
             extra_date_formats=[*_DATES, *filter(_STATA_DATE.match, formats)],
             extra_datetime_formats=list(filter(_STATA_TIME.match, formats)),
         )
-        catalog = readstat.read_sas7bcat(dialect.catalog, encoding=encoding)[1] if dialect.catalog else meta
+        labelled = meta.variable_value_labels
+        if dialect.catalog is not None:
+            sets = readstat.read_sas7bcat(dialect.catalog, encoding=encoding)[1].value_labels
+            # A SAS format's name may be followed by a width.
+            used = {name: shown.rstrip("0123456789.") for name, shown in meta.variable_to_label.items()}
+            labelled = {name: sets[key] for name, key in used.items() if key in sets}
     except (readstat.ReadstatError, readstat.PyreadstatError, UnicodeError, OverflowError) as error:
         is_encoding = isinstance(error, UnicodeError) or "encoding" in str(error)
         raise OSError(
             f"{error}. Give its --encoding, such as cp1252." if is_encoding else str(error)
         ) from error
-    return frame, meta, catalog.value_labels
+    return frame, meta, labelled
 
 
 def _spelled(column: pa.Array, decimal: str = ".") -> pa.Array:
