@@ -46,6 +46,12 @@ def test_a_run_does_not_depend_on_what_else_is_compared(runs, device):
     assert len(alone.drop(columns="seconds").merge(runs)) == 1
 
 
+def test_a_shared_setting_goes_to_the_methods_that_take_it(rounds):
+    runs = gm.compare(mixed(), ["naive", "pmm", "mixgb-boot"], 0.1, "mcar", 1, device="cpu", **QUICK)
+    assert runs["method"].tolist() == ["naive", "pmm", "mixgb-boot"]
+    assert {number for *_, number in rounds} == {0, 1}
+
+
 def test_a_passed_through_column_is_named_once():
     table = mixed()[["x", "y"]].assign(id=[f"row {row}" for row in range(120)])
     with pytest.warns(gm.PassedThroughWarning) as caught:
@@ -69,7 +75,12 @@ def test_the_plot_has_a_box_for_each_setting_and_keeps_labels_as_text(runs):
         ({"methods": []}, "`methods` is empty"),
         ({"methods": {"a": "pmm"}}, "give 'a' options"),
         ({"method": "pmm"}, "takes `methods`"),
+        ({"methods": {"a": {}, "b": {"method": "pm"}}}, "not 'pm'"),
+        ({"methods": {"a": {}, "b": {"maxitt": 2}}}, "not 'maxitt'"),
+        ({"methods": {"a": {}, "naive": {"maxit": 2}}}, "nothing for method 'naive'"),
+        ({"methods": ["naive", "amelia"], "maxit": 2}, "nothing for any of these"),
         ({"rates": [0.1, 5]}, "not 5"),
+        ({"rates": [0.1, 0]}, "rate of 0"),
         ({"mechanisms": "random"}, "not 'random'"),
         ({"repeats": 0}, "repeats"),
         ({"permutations": -1}, "permutations"),

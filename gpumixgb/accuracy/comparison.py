@@ -4,6 +4,8 @@ import secrets
 import time
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import fields
+from inspect import signature
 from itertools import product
 from typing import Any
 
@@ -16,8 +18,12 @@ from gpumixgb.accuracy.scores import score
 from gpumixgb.api import impute
 from gpumixgb.engine.progress import progress_bar
 from gpumixgb.errors import InputError, PassedThroughWarning
-from gpumixgb.options import METHODS, choice, whole
+from gpumixgb.options import METHODS, Default, Settings, choice, resolve, whole
 from gpumixgb.table.adapters import wrap
+
+_OPTIONS = dict(list(signature(impute).parameters.items())[1:])
+_DEFAULT = _OPTIONS["method"].default
+_SETTINGS = _OPTIONS.keys() & {field.name for field in fields(Settings)}
 
 
 def compare(
@@ -62,10 +68,12 @@ def compare(
     seed
         The same seed gives the same scores, whatever else is compared. It is kept in `.attrs["seed"]`.
     **options
-        Further options of `impute`, such as `m`, for all methods.
+        Further options of `impute`, such as `m`. A setting such as `maxit` goes to the methods that take it.
     """
     contestants = _contestants(methods, options)
     rates = [checked_rate(rate) for rate in _listed("rates", rates)]
+    if 0 in rates:
+        raise InputError("A rate of 0 blanks no cell, so there is nothing to score. Remove it from `rates`.")
     mechanisms = [choice("mechanism", name, MECHANISMS) for name in _listed("mechanisms", mechanisms)]
     repeats = whole("repeats", repeats, least=1)
     permutations, projections = whole("permutations", permutations, 0), whole("projections", projections, 0)
@@ -133,5 +141,22 @@ def _contestants(methods: Any, options: Mapping[str, Any]) -> dict[str, dict[str
     for label, given in methods.items():
         if not isinstance(given, Mapping):
             raise InputError(f"`methods` must give {label!r} options, as {{'method': 'pmm'}}, not {given!r}.")
-    named = {label: {"method": label} if label in METHODS else {} for label in labels}
-    return {label: {**named[label], **options, **methods[label]} for label in labels}
+    contestants = {}
+    for label in labels:
+        method = methods[label].get("method", label if label in METHODS else _DEFAULT)
+        takes = METHODS[choice("method", method, METHODS)].takes
+        unused = set() if takes is None else _SETTINGS - set(takes)
+        shared = {name: value for name, value in options.items() if name not in unused}
+        contestants[label] = _checked({"method": method, **shared, **methods[label]})
+    if idle := options.keys() - {name for given in contestants.values() for name in given}:
+        raise InputError(f"`{min(idle)}` means nothing for any of these methods. Remove it.")
+    return contestants
+
+
+def _checked(given: dict[str, Any]) -> dict[str, Any]:
+    """One method's options, refused now rather than after the methods before it have run."""
+    for name in given:
+        choice("An option of `impute`", name, _OPTIONS)
+    settings = {"pmm_type": Default.DEFAULT} | {name: given[name] for name in _SETTINGS & given.keys()}
+    resolve(given["method"], analysed=given.get("analysis") is not None, **settings)
+    return given
