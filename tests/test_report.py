@@ -18,6 +18,7 @@ from typer.testing import CliRunner
 import gpumixgb as gm
 from gpumixgb.cli.report import report
 from gpumixgb.errors import InputError
+from gpumixgb.options import METHODS
 
 NAME, LABEL = "<b>体重</b> $x_$ &amp;", "<i>east</i>\x01"
 TABLE = gm.example_table(200)[["age", "bmi", "region", "visits"]].rename(columns={"bmi": NAME})
@@ -104,6 +105,16 @@ def test_a_failure_leaves_the_old_page(imp, tmp_path, monkeypatch):
 def test_a_table_without_gaps_gets_a_page(tmp_path):
     gm.impute(TABLE.dropna(), device="cpu").report(path := tmp_path / "report.html")
     assert "0 cells were filled" in path.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(("method", "shown"), [("pmm", {"maxit", "pmm_k"}), ("amelia", {"bootstrap"})])
+def test_the_page_shows_only_the_settings_that_the_method_takes(tmp_path, method, shown):
+    imp = gm.impute(TABLE[["age", "visits"]], m=2, method=method, device="cpu")
+    imp.settings = {"method": method, **vars(METHODS[method])}
+    imp.report(path := tmp_path / "report.html")
+    text = path.read_text(encoding="utf-8")
+    assert {name for name in ("maxit", "pmm_k", "bootstrap") if f"<td>{name}</td>" in text} == shown
+    assert ("runs no chain" in text) == (method == "amelia")
 
 
 def test_imputations_print_in_a_terminal_and_a_notebook(imp):

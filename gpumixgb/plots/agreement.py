@@ -12,6 +12,7 @@ _FALSE_ALARMS = 0.05
 # Chains that mix well still remember their last iteration, by about this correlation.
 _MEMORY = 0.25
 _HARMLESS = 1.1
+_CHAINLESS = ("naive", "sample", "amelia", "missranger")
 
 
 def rhat_limit(trace: Trace) -> float:
@@ -29,17 +30,15 @@ def rhat_limit(trace: Trace) -> float:
     return max(_HARMLESS, float(np.sqrt((kept - 1 + inflation * critical) / kept)))
 
 
-def boosted(settings: Mapping[str, Any]) -> bool:
-    return settings.get("method", "").startswith("mixgb")
-
-
 def unchecked(trace: Trace, settings: Mapping[str, Any]) -> str | None:
     """Why agreement cannot be judged, or None when it can."""
     if not trace.means.size:
         return "There is no record of iterations: nothing was iterated, or the imputing was done elsewhere."
+    if settings.get("method") in _CHAINLESS:
+        return "This method runs no chain of random draws, so there are no chains to compare."
     if not trace.rhat():
         return "Chains were not compared, as that takes m of 2 or more and maxit of 3 or more."
-    if boosted(settings) and settings.get("bootstrap") and not settings.get("out_of_bag"):
+    if settings.get("bootstrap") and not settings.get("out_of_bag"):
         return (
             "This method keeps one bootstrap sample for a whole chain, so chains differ by design and R-hat "
             "stays above 1. Look instead for a drift that all chains share."

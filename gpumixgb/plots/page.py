@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from gpumixgb import __version__
 from gpumixgb.errors import InputError
 from gpumixgb.files.output import replacing
-from gpumixgb.plots.agreement import boosted, rhat_limit, unchecked
+from gpumixgb.options import METHODS
+from gpumixgb.plots.agreement import rhat_limit, unchecked
 from gpumixgb.plots.missing import largest
 from gpumixgb.plots.pictures import Pictures
 from gpumixgb.plots.summary import html_table, tag
@@ -43,8 +44,7 @@ td:first-child { min-width: 8rem; overflow-wrap: anywhere; }
 </style></head><body>
 <h1>Imputation report</h1>
 """
-_OPTIONS = ("method", "analysis", "maxit")
-_BOOSTING_OPTIONS = ("bootstrap", "pmm_type", "pmm_k", "initial", "nrounds", "xgb_params")
+_BOOSTING_OPTIONS = ("maxit", "bootstrap", "pmm_type", "pmm_k", "initial", "nrounds", "xgb_params")
 
 
 def check_page(path: Path, source: Path | None = None) -> None:
@@ -135,8 +135,8 @@ def _settings(imputations: "Imputations") -> Iterator[tuple[str, object]]:
     settings = imputations.settings
     if imputations.seed is None:
         yield "method", "unknown: read from the long form"
-    shown = _OPTIONS + _BOOSTING_OPTIONS if boosted(settings) else _OPTIONS
-    for name in shown:
+    takes = METHODS[settings["method"]].takes if "method" in settings else None
+    for name in "method", "analysis", *(_BOOSTING_OPTIONS if takes is None else takes):
         if name in settings and (settings[name] is not None or name == "pmm_type"):
             yield name, settings[name]
     yield "m", len(imputations)
