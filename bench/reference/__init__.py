@@ -1,0 +1,1 @@
+"""The reference methods against their R originals, by distribution."""

@@ -1,0 +1,5 @@
+"""`python -m bench.reference`."""
+
+from bench.reference.cli import main
+
+main()
