@@ -95,10 +95,11 @@ def test_section5_pools_a_cox_model(tmp_path: Path, capsys: pytest.CaptureFixtur
     assert chances.tolist() == pytest.approx([0.2, 0.1, 0.6, 0.4], abs=0.08)
 
     gaps = write_as_r(holes, tmp_path / "gaps.csv")
-    run("section5", tmp_path, table=table, gaps=gaps, methods="complete-cases,mixgb-boot", m=3)
+    run("section5", tmp_path, table=table, gaps=gaps, methods="complete-cases,mixgb-boot,pmm", m=3)
     fits = pd.read_csv(tmp_path / "section5.csv", index_col=["method", "term"])
-    ours, full = fits.loc["mixgb-boot"], fits.loc["full data"]
-    assert ((ours.estimate - full.estimate).abs() < 2 * ours.std_error).all()
+    full = fits.loc["full data"]
+    for ours in fits.loc["mixgb-boot"], fits.loc["pmm"]:
+        assert ((ours.estimate - full.estimate).abs() < 2 * ours.std_error).all()
     assert (fits.std_error["complete-cases"] > full.std_error).all()
     assert pd.read_csv(tmp_path / "table4.csv", index_col=0).histol["paper's mixgb-boot"] == 4.11
 

@@ -8,7 +8,7 @@ from tables import mixed
 from typer.testing import CliRunner
 
 import gpumixgb as gm
-from bench.accuracy import speed
+from bench.accuracy import calls, speed
 from gpumixgb.cli import app
 
 QUICK = {
@@ -128,3 +128,7 @@ def test_the_command_names_the_remedy(tmp_path, monkeypatch, arguments, message)
 
 def test_the_speed_benchmark_runs(device):
     assert (speed.race([200], 5, device)["ratio"] > 0).all()
+
+
+def test_the_timing_of_calls_runs(device):
+    assert calls.run([100], ["scores"], device)[100]["score"] > 0

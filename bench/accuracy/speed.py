@@ -44,6 +44,8 @@ def _tasks(rows: int, device: Device) -> dict[str, tuple[Work, Work]]:
     (first, second), (true, imputed) = device.asarray(tables), device.asarray(pair)
     # SciPy's exact p-value would cost more than the statistic, and is not needed.
     ks = partial(ks_2samp, method="asymp")
+    # Permutations are drawn only until they are seen to reach the statistic or not. This one takes longest.
+    median = 0.83 * (2 / rows) ** 0.5
 
     def swapped() -> np.ndarray:
         return np.where(rng.random(rows) < 0.5, pair, pair[::-1])
@@ -55,7 +57,7 @@ def _tasks(rows: int, device: Device) -> dict[str, tuple[Work, Work]]:
     return {
         "permutations": (
             lambda draws: [ks(*rng.permutation(pair.ravel()).reshape(2, -1)) for _ in range(draws)],
-            lambda draws: shuffles_reaching(true, imputed, 0.01, True, draws, generator),
+            lambda draws: shuffles_reaching(true, imputed, median, True, draws, generator),
         ),
         "paired permutations": (
             lambda draws: [ks(*swapped()) for _ in range(draws)],
