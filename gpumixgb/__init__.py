@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from gpumixgb.api import impute
     from gpumixgb.example import example_table
     from gpumixgb.imputations import Imputations
+    from gpumixgb.imputer.estimator import Imputer, load
     from gpumixgb.pooling import pool
 
 __version__ = "0.1.0"
 __all__ = [
     "DeviceError",
     "Imputations",
+    "Imputer",
     "InputError",
     "ModelError",
     "PassedThroughWarning",
@@ -26,6 +28,7 @@ __all__ = [
     "compare",
     "example_table",
     "impute",
+    "load",
     "plot_comparison",
     "pool",
     "score",
@@ -34,10 +37,12 @@ __all__ = [
 # Imported on first use, so that `gpumixgb --help` waits for neither pandas nor XGBoost.
 _HOMES = {
     "Imputations": "imputations",
+    "Imputer": "imputer.estimator",
     "ampute": "accuracy.amputation",
     "compare": "accuracy.comparison",
     "example_table": "example",
     "impute": "api",
+    "load": "imputer.estimator",
     "plot_comparison": "accuracy.boxplots",
     "pool": "pooling",
     "score": "accuracy.scores",

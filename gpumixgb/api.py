@@ -1,22 +1,13 @@
 """`impute`: from a user's table and options to m completed tables."""
 
-import secrets
-import warnings
-from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
-from typing import Any
+import os
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal
 
-from gpumixgb.device import choose
-from gpumixgb.engine.run import run
-from gpumixgb.errors import InputError, PassedThroughWarning
+from gpumixgb.engine.result import as_imputations, complete
 from gpumixgb.imputations import Imputations
-from gpumixgb.methods.outcome import OutcomeModel
-from gpumixgb.options import Default, resolve, whole
-from gpumixgb.table.adapters import Table, wrap
-from gpumixgb.table.completions import Filled
-from gpumixgb.table.matrix import Matrix, to_matrix
-
-Names = Hashable | Iterable[Hashable] | None
+from gpumixgb.options import Names, Options
+from gpumixgb.table.adapters import wrap
 
 
 def impute(
@@ -32,14 +23,22 @@ def impute(
     columns: Names = None,
     exclude: Names = None,
     categorical: Names = None,
+    predictors: Names | Mapping[Hashable, Names] = None,
+    where: Any = None,
+    bounds: Mapping[Hashable, tuple[float | None, float | None]] | None = None,
+    derived: Mapping[Hashable, str] | None = None,
+    by: Names = None,
+    delta: Mapping[Hashable, float] | None = None,
     bootstrap: bool | None = None,
-    pmm_type: int | Default | None = Default.DEFAULT,
+    pmm_type: int | Literal["default"] | None = "default",
     pmm_k: int | None = None,
     pmm_link: str | None = None,
     initial: str | None = None,
-    nrounds: int | None = None,
+    nrounds: int | Literal["cv"] | Mapping[Hashable, int] | None = None,
     xgb_params: Mapping[str, Any] | None = None,
     progress: bool = False,
+    checkpoint: str | os.PathLike[str] | None = None,
+    client: Any = None,
 ) -> Imputations:
     """Fill a table's gaps m times, by Algorithm 1 of Deng and Lumley (2022).
 
@@ -71,6 +70,19 @@ def impute(
         Columns that are neither filled nor used.
     categorical
         Columns to treat as unordered categories, such as integer codes.
+    predictors
+        The columns that may predict: a list for all, or a dict of lists by column. By default, all may.
+    where
+        Which gaps to fill: True and False in the table's shape, or a dict that gives a column a mask or an
+        expression, as {"car_age": "has_car == 'yes'"}. Other gaps stay, and observed cells never change.
+    bounds
+        Limits on imputed numbers, as {"age": (18, None)}. A draw beyond them moves to the nearest within.
+    derived
+        Columns whose gaps are computed from others, as {"bmi": "weight / height**2"}.
+    by
+        Columns that split the rows into groups, each with its own models and donors.
+    delta
+        Amounts to add to imputed numbers, as {"income": -500}: a check on data missing not at random.
     bootstrap
         Whether each chain learns from a resample of the rows.
     pmm_type
@@ -85,68 +97,17 @@ def impute(
         The first fill: "mean", "mode", "median", "normal", "sample" or "sequential".
     nrounds
         Boosting rounds. "mixgb-oob" stops sooner when more do not help. For "rf" and "missranger", the trees
-        in a forest.
+        in a forest. A dict sets them by column, and "cv" chooses them for the paper's methods.
     xgb_params
         XGBoost's parameters, laid over the method's. "nthread" counts the cores of all chains together.
     progress
         Whether to show a progress bar on standard error.
+    checkpoint
+        A folder for each chain's latest state. After an interruption, the same call goes on from there.
+    client
+        A Dask client, whose workers then run the chains. `device` applies on the workers.
     """
-    m = whole("m", m, least=1)
-    seed = secrets.randbits(32) if seed is None else whole("seed", seed, least=0)
-    settings = resolve(
-        method,
-        pmm_type,
-        analysed=analysis is not None,
-        maxit=maxit,
-        bootstrap=bootstrap,
-        pmm_k=pmm_k,
-        pmm_link=pmm_link,
-        initial=initial,
-        nrounds=nrounds,
-        xgb_params=xgb_params,
-    )
-    if analysis is None and family != "gaussian":
-        raise InputError("`family` describes the model in `analysis`. Give that formula too.")
-    source = wrap(table)
-    if not source.n_rows or not source.names:
-        raise InputError(
-            f"The table has {source.n_rows} rows and {len(source.names)} columns: nothing to impute."
-        )
-    asked = None if columns is None else source.positions(columns, "columns")
-    left_out, levels = source.positions(exclude, "exclude"), source.positions(categorical, "categorical")
-    if both := left_out & (asked or set()):
-        raise InputError(f"{source.names[min(both)]!r} is in both `columns` and `exclude`. Keep it in one.")
-
-    chosen = choose(device, source.device)
-    with chosen.current():
-        matrix = to_matrix(source, chosen, left_out, levels)
-        wanted = _wanted(source, matrix, asked, left_out)
-        outcome = None if analysis is None else OutcomeModel(analysis, family, source, matrix, wanted, levels)
-        if maxit is None and len(wanted) == 1 and not outcome:  # A lone column's predictors never change.
-            settings = replace(settings, maxit=1)
-        fills, trace = run(matrix, wanted, settings, outcome, chosen, m, seed, progress)
-    with source.device.current():
-        return Imputations(Filled(source, fills, levels, m), chosen, trace, seed, matrix.passed)
-
-
-def _wanted(table: Table, matrix: Matrix, asked: set[int] | None, left_out: set[int]) -> list[int]:
-    """The matrix's columns to fill. Names those of the table that cannot be used."""
-    unusable = set(range(len(table.names))) - left_out - {feature.position for feature in matrix.features}
-    if refused := unusable & (asked or set()):
-        name = table.names[min(refused)]
-        raise InputError(
-            f"Column {name!r} cannot be filled: {matrix.passed[name]}. Remove it from `columns`"
-            + (", or list it in `categorical`." if "text" in matrix.passed[name] else ".")
-        )
-    if unusable:
-        listed = "; ".join(
-            f"{table.names[at]!r} ({matrix.passed[table.names[at]]})" for at in sorted(unusable)
-        )
-        warnings.warn(
-            f"Passed through, neither filled nor used: {listed}.", PassedThroughWarning, stacklevel=3
-        )
-    return [
-        index
-        for index, feature in enumerate(matrix.features)
-        if feature.gaps and (asked is None or feature.position in asked)
-    ]
+    options = Options(**{name: value for name, value in locals().items() if name != "table"})
+    setup, result, ran_on = complete(wrap(table), options)
+    with setup.device.current():
+        return as_imputations(setup, result, ran_on)

@@ -120,6 +120,17 @@ class Device:
             finally:
                 cuda.Stream.ptds.synchronize()
 
+    def free_memory(self) -> int:
+        """The bytes that can still be had, within a container's limit."""
+        if self.is_gpu:
+            return self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes()
+        import psutil
+
+        free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
+        if limit.is_file() and (text := limit.read_text().strip()).isdecimal():
+            return min(free, int(text) - psutil.Process().memory_info().rss)
+        return free
+
     def synchronize(self) -> None:
         """Wait for this thread's stream, before other threads read what it wrote."""
         if self.is_gpu:

@@ -22,6 +22,7 @@ from gpumixgb.table.completions import Completions, lead_positions
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from gpumixgb.engine.result import Result
     from gpumixgb.plots.pictures import Pictures
     from gpumixgb.pooling import Pooled
 
@@ -51,11 +52,12 @@ class Imputations:
         seed: int | None,
         passed_through: Mapping[Hashable, str],
         settings: Mapping[str, Any] | None = None,
+        result: "Result | None" = None,
     ) -> None:
         self._completions, self._device, self._trace = completions, device, trace
         self.device, self.seed = device.name, seed
         self.filled, self.passed_through = completions.counts(), dict(passed_through)
-        self.settings = dict(settings or {})
+        self.settings, self._result = dict(settings or {}), result
 
     @classmethod
     def from_long(cls, frame: Any, device: str = "auto") -> "Imputations":
@@ -94,10 +96,29 @@ class Imputations:
     def donors(self, name: Hashable) -> Array | None:
         """For one column, the row that each cell's value comes from: an m by n array of positions.
 
-        It is None for a column that got new values, as floats do with no matching.
+        It is None for a column that got new values, as floats do with no matching, or another table's.
         """
         with self._table.device.current():
             return self._completions.donors(self._table.position(name, "donors"))
+
+    def iterate(self, iterations: int, progress: bool = False) -> "Imputations":
+        """New imputations, from these chains after more iterations: the same as with a larger `maxit`."""
+        return self._chains("iterate").iterate(iterations, progress)
+
+    def importance(self, name: Hashable) -> pd.Series:
+        """Which predictors matter for a column, the strongest first.
+
+        Each figure is the rise in held-out loss when that predictor is shuffled, in units of the loss with no
+        predictor at all. Predictors that repeat each other share their credit.
+        """
+        return self._chains("importance").importance(name)
+
+    def _chains(self, method: str) -> "Result":
+        if self._result is None:
+            raise InputError(
+                f"`{method}` needs the chains of `gpumixgb.impute`, which these imputations lack."
+            )
+        return self._result
 
     @property
     def trace(self) -> pd.DataFrame:

@@ -1,21 +1,47 @@
 """The methods as sets of defaults, and the checks on what a caller gives."""
 
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 from gpumixgb.errors import InputError
 
+Names = Hashable | Iterable[Hashable] | None
 
-class Default(Enum):
-    """Stands for the method's own choice, where None is a value of its own."""
 
-    DEFAULT = "the method's"
+@dataclass(kw_only=True, eq=False, repr=False)
+class Options:
+    """What a caller gave, unchecked. `impute` describes each."""
 
-    def __repr__(self) -> str:
-        return "<the method's>"
+    m: int = 5
+    maxit: int | None = None
+    seed: int | None = None
+    device: str = "auto"
+    method: str = "mixgb-oob"
+    analysis: str | None = None
+    family: str = "gaussian"
+    columns: Names = None
+    exclude: Names = None
+    categorical: Names = None
+    predictors: Names | Mapping[Hashable, Names] = None
+    where: Any = None
+    bounds: Mapping[Hashable, tuple[float | None, float | None]] | None = None
+    derived: Mapping[Hashable, str] | None = None
+    by: Names = None
+    delta: Mapping[Hashable, float] | None = None
+    bootstrap: bool | None = None
+    pmm_type: int | Literal["default"] | None = "default"
+    pmm_k: int | None = None
+    pmm_link: str | None = None
+    initial: str | None = None
+    nrounds: int | Literal["cv"] | Mapping[Hashable, int] | None = None
+    xgb_params: Mapping[str, Any] | None = None
+    progress: bool = False
+    checkpoint: str | os.PathLike[str] | None = None
+    client: Any = None
 
 
 class Basis(Enum):
@@ -59,6 +85,11 @@ class Settings:
         return self.pmm_type is None and self.basis not in (Basis.SAMPLE, Basis.TREE, Basis.FOREST)
 
     @property
+    def can_go_on(self) -> bool:
+        """Whether a chain's cells are all that its next iteration needs."""
+        return self.basis is not Basis.FOREST_MEAN and (self.takes is None or "maxit" in self.takes)
+
+    @property
     def shares_start(self) -> bool:
         """Whether all chains begin from the same fill, as in the paper."""
         return self.basis is Basis.BOOSTING and not self.out_of_bag
@@ -92,16 +123,22 @@ METHODS = {
     "sample": replace(_PLAIN, basis=Basis.SAMPLE),
 }
 _ANALYSIS_MAXIT = 5
+_OVERRIDES = ("maxit", "bootstrap", "pmm_k", "pmm_link", "initial", "nrounds", "xgb_params")
 INITIAL_FILLS = ("mean", "mode", "median", "normal", "sample", "sequential")
 
 
-def resolve(method: str, pmm_type: int | Default | None, analysed: bool, **given: Any) -> Settings:
-    """The method's settings, overridden by each option that is not None. `analysed` is for `analysis=`."""
+def resolve(options: Options) -> Settings:
+    """The method's settings, overridden by each option that is given."""
     import numpy as np  # The command's help reads this module, and must not wait for NumPy.
 
-    settings = METHODS[choice("method", method, METHODS)]
+    settings, pmm_type = METHODS[choice("method", options.method, METHODS)], options.pmm_type
+    given = {name: getattr(options, name) for name in _OVERRIDES}
     changes = {name: value for name, value in given.items() if value is not None}
-    _check_taken(method, [*changes, *([] if pmm_type is Default.DEFAULT else ["pmm_type"])])
+    own_matching = not (isinstance(pmm_type, str) and pmm_type == "default")
+    _check_taken(options.method, [*changes, *(["pmm_type"] if own_matching else [])])
+    _check_together(options, settings)
+    if isinstance(options.nrounds, str | Mapping):  # These go column by column.
+        del changes["nrounds"]
     for name in changes.keys() & {"maxit", "pmm_k", "nrounds"}:
         changes[name] = whole(name, changes[name], least=1)
     for name, allowed in ("pmm_link", ("prob", "logit")), ("initial", INITIAL_FILLS):
@@ -115,15 +152,37 @@ def resolve(method: str, pmm_type: int | Default | None, analysed: bool, **given
         changes["xgb_params"] = {**settings.xgb_params, **checked(changes["xgb_params"])}
     if "pmm_link" in changes:
         changes["match_categories"] = True
-    if pmm_type is not Default.DEFAULT:
-        if pmm_type is not None and not (_is_integer(pmm_type) and 0 <= pmm_type <= 3):
+    if own_matching:
+        if pmm_type is not None and not (_is_integer(pmm_type) and pmm_type in range(4)):
             raise InputError(f"pmm_type must be None, 0, 1, 2 or 3, not {pmm_type!r}.")
         changes |= {"pmm_type": pmm_type, "match_categories": pmm_type is not None}
-    if analysed:
+    if options.analysis is not None:
         if not settings.out_of_bag or changes.get("pmm_type", 2) != 2:
             raise InputError("`analysis` builds on the default method. Leave out `method` and `pmm_type`.")
         changes.setdefault("maxit", _ANALYSIS_MAXIT)
     return replace(settings, **changes)
+
+
+def _check_together(options: Options, settings: Settings) -> None:
+    if options.analysis is None and options.family != "gaussian":
+        raise InputError("`family` describes the model in `analysis`. Give that formula too.")
+    for name, remedy in (
+        ("by", "Let the group interact with the formula's terms instead."),
+        ("derived", "Put the expression in the formula instead, as I(a / b)."),
+        ("delta", "Leave one of them out."),
+    ):
+        if options.analysis is not None and getattr(options, name) is not None:
+            raise InputError(f"`{name}` cannot be combined with `analysis`. {remedy}")
+    for name in ("predictors", "derived"):
+        if settings.basis is Basis.JOINT_NORMAL and getattr(options, name) is not None:
+            raise InputError(f"Method {options.method!r} models all columns at once. Remove `{name}`.")
+    if isinstance(options.nrounds, str):
+        if options.nrounds != "cv":
+            raise InputError(
+                f"nrounds must be a whole number, a dict of them or 'cv', not {options.nrounds!r}."
+            )
+        if settings.basis is not Basis.BOOSTING or settings.out_of_bag:
+            raise InputError(f"nrounds='cv' is for the paper's methods. Leave it out for {options.method!r}.")
 
 
 def _check_taken(method: str, names: Collection[str]) -> None:

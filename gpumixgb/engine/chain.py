@@ -8,10 +8,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from gpumixgb.device import Array, Device, tally
+from gpumixgb.engine.record import Log, State
 from gpumixgb.methods.initial import initial_fill
+from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.methods.mixgb import Step
 from gpumixgb.methods.target import Draw, Target, draw_below
 from gpumixgb.options import Settings
+from gpumixgb.study.derived import Derived
 from gpumixgb.table.matrix import Matrix
 
 
@@ -23,6 +26,8 @@ class Purpose(IntEnum):
     COLUMN = 2
     OUTCOME = 3
     PARAMETERS = 4
+    ASSESS = 5
+    NEW_ROWS = 6
 
 
 class Method(Protocol):
@@ -38,6 +43,9 @@ class Job:
 
     matrix: Matrix
     targets: Sequence[Target]
+    terms: LinearTerms
+    derived: Sequence[tuple[Derived, Array]]
+    """Each with the rows of its gaps."""
     settings: Settings
     device: Device
     seed: int
@@ -51,13 +59,25 @@ class Job:
         key = np.random.SeedSequence(self.seed, spawn_key=(chain, iteration, column))
         return int(key.generate_state(1)[0] >> 1)
 
-    def start(self, chain: int) -> Array:
-        """A chain's own copy of the matrix, filled."""
+    def start(self, chain: int, earlier: State | None = None) -> Array:
+        """A chain's own copy of the matrix, filled: afresh, or as in an earlier state."""
         values = self.matrix.values.copy()
         generator = self.generator(Purpose.START, 0 if self.settings.shares_start else chain)
-        for target in self.targets:
-            write(values, target, initial_fill(self.settings.initial, values, target, generator))
+        fresh = (initial_fill(self.settings.initial, values, target, generator) for target in self.targets)
+        for target, draw in zip(self.targets, earlier.draws(self.targets) if earlier else fresh, strict=True):
+            values[:, target.index][target.missing] = target.cells(values, draw)
+        for derived, rows in self.derived:
+            derived.update(values, rows)
         return values
+
+    def write(self, values: Array, target: Target, draw: Draw) -> Array:
+        """Put a draw into the matrix, and return the cells."""
+        cells = target.cells(values, draw)
+        values[:, target.index][target.missing] = cells
+        for derived, rows in self.derived:
+            if target.index in derived.sources:
+                derived.update(values, rows)
+        return cells
 
     def resamples(self, chain: int, iteration: int) -> tuple[Array | None, Array | None]:
         """How often each row is in the bootstrap sample, and in the second one that type 3 matching needs."""
@@ -73,21 +93,17 @@ class Job:
 
         return counts(), counts() if self.settings.pmm_type == 3 else None
 
-    def hidden(self, iteration: int, turn: int) -> list[int]:
-        """The columns that may not predict a target: itself, and any that await a sequential start."""
-        waiting = iteration == 0 and self.settings.initial == "sequential"
-        return [target.index for target in self.targets[turn : None if waiting else turn + 1]]
+    def hidden(self, iteration: int, turn: int) -> frozenset[int]:
+        """The columns that may not predict a target: those barred, and any that await a sequential start."""
+        if iteration or self.settings.initial != "sequential":
+            return self.targets[turn].barred
+        waiting = {target.index for target in self.targets[turn:]}
+        computed = {own.index for own, _ in self.derived if waiting & own.sources.keys()}
+        return self.targets[turn].barred | waiting | computed  # type: ignore[return-value]
 
 
-def write(values: Array, target: Target, draw: Draw) -> Array:
-    """Put a draw into the matrix, and return the cells."""
-    cells = target.cells(values, draw)
-    values[:, target.index][target.missing] = cells
-    return cells
-
-
-Report = Callable[[int, int, Draw, Array], None]
-"""Takes the iteration, the target's turn, its draw and its cells."""
+def settled(target: Target, draw: Draw, generator: Any) -> Draw:
+    return target.settle(draw, generator.random(len(target.missing)) if target.limits else None)
 
 
 def sweep(
@@ -100,13 +116,13 @@ def sweep(
         generator = job.generator(Purpose.COLUMN, chain, iteration, turn)
         seed = job.booster_seed(chain, iteration, turn)
         step = Step(job.hidden(iteration, turn), counts, donor_counts, generator, seed)
-        draw = method.draw(values, target, step)
-        yield turn, draw, write(values, target, draw)
+        draw = settled(target, method.draw(values, target, step), generator)
+        yield turn, draw, job.write(values, target, draw)
 
 
-def run_chain(method: Method, job: Job, chain: int, report: Report) -> None:
+def run_chain(method: Method, job: Job, chain: int, log: Log) -> None:
     """Impute once, reporting after each step."""
-    values = job.start(chain)
-    for iteration in range(job.settings.maxit):
+    values = job.start(chain, log.earlier)
+    for iteration in log.iterations:
         for outcome in sweep(method, job, values, chain, iteration):
-            report(iteration, *outcome)
+            log.add(iteration, *outcome)

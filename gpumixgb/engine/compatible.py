@@ -3,10 +3,12 @@
 from typing import Any
 
 from gpumixgb.device import CPU, Array, row_chunks
-from gpumixgb.engine.chain import Job, Purpose, Report, sweep, write
-from gpumixgb.methods.mixgb import Mixgb, draw_classes
+from gpumixgb.engine.chain import Job, Purpose, sweep
+from gpumixgb.engine.record import Log, State
+from gpumixgb.methods.mixgb import Mixgb
 from gpumixgb.methods.outcome import OutcomeModel, Parameters
 from gpumixgb.methods.proposal import Proposal
+from gpumixgb.methods.sampler import draw_classes
 from gpumixgb.methods.target import Draw, Target
 from gpumixgb.models.softmax import softmax
 
@@ -14,10 +16,10 @@ from gpumixgb.models.softmax import softmax
 _SWEEPS_PER_FIT = 6
 
 
-def run_compatible_chain(method: Mixgb, outcome: OutcomeModel, job: Job, chain: int, report: Report) -> None:
+def run_compatible_chain(method: Mixgb, outcome: OutcomeModel, job: Job, chain: int, log: Log) -> None:
     """Start from one pass of the default method. Each iteration then fits the proposals, and sweeps."""
-    state = _State(method, job, outcome, chain)
-    for iteration in range(job.settings.maxit):
+    state = _State(method, job, outcome, chain, log.earlier)
+    for iteration in log.iterations:
         rng, drawn = CPU.generator((job.seed, Purpose.PARAMETERS, chain, iteration, 0)), None
         proposals = state.fit_proposals(chain, iteration + 1)
         generator = job.generator(Purpose.OUTCOME, chain, iteration)
@@ -29,24 +31,27 @@ def run_compatible_chain(method: Mixgb, outcome: OutcomeModel, job: Job, chain: 
             state.draw_outcome(drawn, generator)
         for turn, target in enumerate(job.targets):
             draw = Draw(picks=state.picks[target.index])
-            report(iteration, turn, draw, target.cells(state.values, draw))
+            log.add(iteration, turn, draw, target.cells(state.values, draw))
 
 
 class _State:
     """A chain's completed table: as the matrix's `values`, the outcome model's `columns`, and `picks`."""
 
-    def __init__(self, method: Mixgb, job: Job, outcome: OutcomeModel, chain: int) -> None:
+    def __init__(
+        self, method: Mixgb, job: Job, outcome: OutcomeModel, chain: int, earlier: State | None
+    ) -> None:
         self._job, self._outcome, self._xp = job, outcome, job.device.xp
         self._learner = method.learner
         self.values = job.start(chain)
         self.columns = {name: self._xp.nan_to_num(column) for name, column in outcome.columns.items()}
         self.picks: dict[int, Array] = {}
-        for turn, draw, _ in sweep(method, job, self.values, chain, 0):
-            self._put(job.targets[turn], draw.picks)
+        fresh = (draw for _, draw, _ in sweep(method, job, self.values, chain, 0))
+        for target, draw in zip(job.targets, earlier.draws(job.targets) if earlier else fresh, strict=True):
+            self._put(target, draw.picks)
 
     def _put(self, target: Target, picks: Array) -> None:
-        self.picks[target.index] = picks
-        write(self.values, target, Draw(picks=picks))
+        self.picks[target.index] = picks = target.settle(Draw(picks=picks), None).picks
+        self._job.write(self.values, target, Draw(picks=picks))
         if target.index in self._outcome.names:
             column = self.columns[self._outcome.names[target.index]]
             column[target.missing] = column[target.observed[picks]]
@@ -58,7 +63,7 @@ class _State:
         for turn, target in enumerate(job.targets):
             job.check()
             if target.index not in outcome and target.classes != 1:
-                hidden, seed = [target.index, *outcome], job.booster_seed(chain, iteration, turn)
+                hidden, seed = {*target.barred, *outcome}, job.booster_seed(chain, iteration, turn)
                 picks = self.picks[target.index]
                 proposals.append(
                     Proposal.fit(self._learner, self.values, target, picks, hidden, counts, seed)
@@ -82,12 +87,9 @@ class _State:
         self._put(target, picks)
 
     def draw_outcome(self, drawn: Parameters, generator: Any) -> None:
-        xp = self._xp
         targets = [target for target in self._job.targets if target.index in self._outcome.outcome]
         if not targets:
             return
         donors = self._outcome.donors(self.columns, drawn, generator)
         for target in targets:
-            pick_of_row = xp.zeros(len(donors), dtype="int64")
-            pick_of_row[target.observed] = xp.arange(len(target.observed))
-            self._put(target, pick_of_row[donors[target.missing]])
+            self._put(target, target.picks_of(donors[target.missing]))

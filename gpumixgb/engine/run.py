@@ -1,13 +1,13 @@
-"""From a matrix to the fills of m chains."""
+"""Running a setup's chains on this machine."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 
-from gpumixgb.device import Array, Device, namespace, to_host
-from gpumixgb.engine.chain import Job, Report, run_chain
+from gpumixgb.engine.chain import Job, run_chain
 from gpumixgb.engine.compatible import run_compatible_chain
-from gpumixgb.engine.progress import progress_bar
-from gpumixgb.engine.trace import Trace
+from gpumixgb.engine.memory import chains_that_fit
+from gpumixgb.engine.record import Log, State
 from gpumixgb.engine.variants import run_jointly, run_while_improving
 from gpumixgb.engine.workers import Workers, available_threads
 from gpumixgb.methods.boosting import Trainer
@@ -17,63 +17,88 @@ from gpumixgb.methods.learner import Learner
 from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.methods.marginal import Marginal
 from gpumixgb.methods.mixgb import Mixgb
-from gpumixgb.methods.outcome import OutcomeModel
 from gpumixgb.methods.regression import Regression
-from gpumixgb.methods.target import Draw, Target, make_target
+from gpumixgb.methods.target import Target, make_target
 from gpumixgb.methods.trees import Trees
-from gpumixgb.options import Basis, Settings
-from gpumixgb.table.fill import Fill
-from gpumixgb.table.matrix import Matrix
+from gpumixgb.options import Basis
+from gpumixgb.study.parts import Part
+from gpumixgb.study.setup import Setup
+
+Key = tuple[int, int]
+"""The number of a part, and of a chain."""
+Keep = Callable[[Key, State], None]
+
+
+def unfinished(setup: Setup, states: Mapping[Key, State], chains: Sequence[int]) -> dict[Key, int]:
+    """The steps that these chains have left, where they have any."""
+    steps = {}
+    for number, part in enumerate(setup.parts):
+        for chain in chains:
+            done = states[number, chain].done if (number, chain) in states else 0
+            if left := (setup.settings.maxit - done) * len(part.wanted):
+                steps[number, chain] = left
+    return steps
 
 
 def run(
-    matrix: Matrix,
-    wanted: Collection[int],
-    settings: Settings,
-    outcome: OutcomeModel | None,
-    device: Device,
-    m: int,
-    seed: int,
-    progress: bool,
-) -> tuple[dict[int, Fill], Trace]:
-    """Fill the `wanted` columns of the matrix m times. The fills are keyed by position in the table."""
-    if not wanted:
-        return {}, Trace.empty(m)
+    setup: Setup, states: Mapping[Key, State], chains: Sequence[int], advance: Callable[[], None], keep: Keep
+) -> None:
+    """Take these chains on from their states, or from the start, and hand each new state to `keep`."""
+    left = unfinished(setup, states, chains)
+    for number in range(len(setup.parts)):
+        if own := [chain for chain in chains if (number, chain) in left]:
+            _run_part(setup, number, {chain: states.get((number, chain)) for chain in own}, advance, keep)
+
+
+def _run_part(
+    setup: Setup, number: int, earlier: Mapping[int, State | None], advance: Callable[[], None], keep: Keep
+) -> None:
+    starts = [(chain, state and state.to(setup.device)) for chain, state in earlier.items()]
+    with working(setup, number, len(starts)) as (job, workers):
+        impute = _chain(job, setup, workers)
+
+        def task(at: int) -> None:
+            chain, state = starts[at]
+            log = Log(job.targets, job.settings.maxit, state, advance, partial(keep, (number, chain)))
+            impute(job, chain, log)
+
+        workers.run(task, len(starts))
+
+
+@contextmanager
+def working(setup: Setup, number: int, tasks: int, open_ended: bool = False) -> Iterator[tuple[Job, Workers]]:
+    """A part's job, and workers for so many tasks. `open_ended` models take rows with gaps anywhere."""
+    part, settings, device = setup.parts[number], setup.settings, setup.device
     cores = int(settings.xgb_params.get("nthread", 0))
-    workers = Workers(device, m, cores if cores > 0 else available_threads())
-    with workers.open(), progress_bar(m * settings.maxit * len(wanted), progress) as advance:
-        job, terms = _prepare(matrix, wanted, settings, device, seed, workers)
-        record = _Record(job.targets, settings, m, advance)
-        chain = _chain(job, terms, outcome, workers)
-        workers.run(lambda number: chain(job, number, partial(record.add, number)), m)
-    features = [target.feature for target in job.targets]
-    fills = {feature.position: fill for feature, fill in zip(features, record.fills, strict=True)}
-    # A chain that stops by itself has one state to show, and none to judge convergence by.
-    moments = record.moments[:, -1:] if settings.basis is Basis.FOREST_MEAN else record.moments
-    return dict(sorted(fills.items())), Trace.of(features, to_host(moments))
+    room = chains_that_fit(part, tasks, device)
+    workers = Workers(device, tasks, cores if cores > 0 else available_threads(), room)
+    with workers.open():
+        matrix, xp = part.matrix, device.xp
+        terms = LinearTerms.of(matrix.features, matrix.values, open_ended or _keeps_gaps(part))
+        targets = [make_target(matrix, index, part.rules[index], settings, terms) for index in part.wanted]
+        derived = [
+            (own, xp.flatnonzero(xp.isnan(matrix.values[:, own.index])))
+            for own in setup.derived
+            if own.index is not None
+        ]
+        seed = setup.seed + (number << 64)  # Groups must not share their draws.
+        yield Job(matrix, targets, terms, derived, settings, device, seed, workers.check), workers
 
 
-def _prepare(
-    matrix: Matrix, wanted: Collection[int], settings: Settings, device: Device, seed: int, workers: Workers
-) -> tuple[Job, LinearTerms]:
-    features = matrix.features
-    has_gaps = any(feature.gaps and index not in wanted for index, feature in enumerate(features))
-    terms = LinearTerms(features, matrix.values, has_gaps)
-    order = sorted(wanted, key=lambda index: (features[index].gaps, index))
-    targets = [make_target(matrix, index, settings, terms) for index in order]
-    return Job(matrix, targets, settings, device, seed, workers.check), terms
+def _keeps_gaps(part: Part) -> bool:
+    filled = {index: len(rule.missing) for index, rule in part.rules.items()}
+    return any(feature.gaps > filled.get(index, 0) for index, feature in enumerate(part.matrix.features))
 
 
-def _chain(
-    job: Job, terms: LinearTerms, outcome: OutcomeModel | None, workers: Workers
-) -> Callable[[Job, int, Report], None]:
+def _chain(job: Job, setup: Setup, workers: Workers) -> Callable[[Job, int, Log], None]:
     """What makes one imputation under the job's method."""
     settings = job.settings
     match settings.basis:
-        case Basis.BOOSTING if outcome is None:
-            return partial(run_chain, _mixgb(job, terms, workers))
-        case Basis.BOOSTING if outcome is not None:
-            return partial(run_compatible_chain, _mixgb(job, terms, workers), outcome)
+        case Basis.BOOSTING:
+            method = boosting(job, learner_for(job, workers), job.targets, workers)
+            if setup.outcome is None:
+                return partial(run_chain, method)
+            return partial(run_compatible_chain, method, setup.outcome)
         case Basis.REGRESSION:
             return partial(run_chain, Regression(settings))
         case Basis.TREE | Basis.FOREST:
@@ -81,40 +106,23 @@ def _chain(
         case Basis.FOREST_MEAN:
             return partial(run_while_improving, Trees(settings, Forests(job.device, workers.threads)))
         case Basis.JOINT_NORMAL:
-            return partial(run_jointly, JointNormal(job.matrix.values, terms, settings))
+            return partial(run_jointly, JointNormal(job.matrix.values, job.terms, settings))
     return partial(run_chain, Marginal(settings))
 
 
-def _mixgb(job: Job, terms: LinearTerms, workers: Workers) -> Mixgb:
-    trainer = Trainer(job.matrix, job.device, job.settings, workers.threads)
-    method = Mixgb(Learner(job.settings, trainer, terms), {})
+def learner_for(job: Job, workers: Workers) -> Learner:
+    trainer = Trainer(job.matrix, job.device, job.settings, workers.threads, job.check)
+    return Learner(job.settings, trainer, job.terms)
+
+
+def boosting(job: Job, learner: Learner, targets: Sequence[Target], workers: Workers) -> Mixgb:
+    """The method, with the fits to these targets that all chains share."""
+    method = Mixgb(learner, {})
     if job.settings.pmm_type in (0, 1):
         values = job.start(0)
 
         def fit_whole(turn: int) -> None:
-            method.fit_whole(values, job.targets[turn], job.booster_seed(0, 0, turn) + 1)
+            method.fit_whole(values, targets[turn], job.booster_seed(0, 0, turn) + 1)
 
-        workers.run(fit_whole, len(job.targets))
+        workers.run(fit_whole, len(targets))
     return method
-
-
-class _Record:
-    """Where chains leave their results. It is allocated ahead, so that they own no memory once they end."""
-
-    def __init__(
-        self, targets: Sequence[Target], settings: Settings, m: int, advance: Callable[[], None]
-    ) -> None:
-        self._targets, self._last, self._advance = targets, settings.maxit - 1, advance
-        self.fills = [Fill.empty(target.missing, m, target.takes_values(settings)) for target in targets]
-        self.moments = namespace(targets[0].missing).empty((m, settings.maxit, len(targets), 2))
-
-    def add(self, chain: int, iteration: int, turn: int, draw: Draw, cells: Array) -> None:
-        target, fill, cells = self._targets[turn], self.fills[turn], cells.astype("float64")
-        mean = cells.sum() / len(cells)
-        self.moments[chain, iteration, turn, 0] = mean
-        self.moments[chain, iteration, turn, 1] = ((cells - mean) ** 2).sum() / len(cells)
-        if iteration == self._last and fill.donors is not None:
-            fill.donors[chain] = target.observed[draw.picks]
-        elif iteration == self._last:
-            fill.values[chain] = target.feature.centre + target.feature.scale * cells
-        self._advance()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from threading import Event
 
@@ -29,12 +29,17 @@ def available_threads() -> int:
     return min((pool["num_threads"] for pool in _pools().select(user_api="openmp").info()), default=1)
 
 
-class Workers:
-    """A share-out of `cores` among `tasks`: `count` run at once, with `threads` each."""
+def one_thread() -> AbstractContextManager[object]:
+    """A context in which XGBoost starts no threads."""
+    return _pools().limit(limits=1, user_api="openmp")
 
-    def __init__(self, device: Device, tasks: int, cores: int) -> None:
+
+class Workers:
+    """A share-out of `cores` among `tasks`: `count` run at once, within `room`, with `threads` each."""
+
+    def __init__(self, device: Device, tasks: int, cores: int, room: int) -> None:
         most = _WORKERS_PER_GPU if device.is_gpu else max(cores, _FEWEST_WORKERS) if cores > 1 else 1
-        waves = -(-tasks // most)
+        waves = -(-tasks // min(most, room))
         self.count = -(-tasks // waves)
         self.threads = 1 if device.is_gpu else max(1, cores // self.count)
         self._device, self._stop = device, Event()

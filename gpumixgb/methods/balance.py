@@ -1,10 +1,11 @@
 """Bands of rows that are about as likely to be missing, within which the default method matches."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from gpumixgb.device import Array, namespace, row_chunks, to_host
-from gpumixgb.methods.learner import LinearFit, Model
-from gpumixgb.methods.linear import LinearTerms
+from gpumixgb.methods.learner import Learner, LinearFit, Model
 from gpumixgb.methods.target import Target
 from gpumixgb.models.ridge import Moments
 
@@ -14,16 +15,32 @@ _FEWEST_DONORS, _BAND = 150, 100
 _TOP_BAND, _GROWTH = 5, 1.5
 
 
+@dataclass(frozen=True)
+class Bands:
+    """Band b has the rows whose `score` is above edges[b - 1]. No donor's prediction is beyond ±`reach`."""
+
+    score: Model
+    edges: Array
+    reach: float
+
+    def keys(self, predictions: Array, scores: Array) -> Array:
+        """Keys that lie nearer to all in their own band than to any in another."""
+        xp = namespace(predictions)
+        return xp.clip(predictions, -self.reach, self.reach) + 5 * self.reach * xp.searchsorted(
+            self.edges, scores
+        )
+
+
 def bands(
-    values: Array, target: Target, terms: LinearTerms, moments: Moments | None, donors: Array
-) -> tuple[Array, Array] | None:
-    """A band number for each donor row and for each recipient, or None where one band will do.
+    values: Array, target: Target, learner: Learner, moments: Moments | None, donors: Array, given: Array
+) -> tuple[Bands | None, Array]:
+    """The bands, or None where one will do, and the keys of the donor rows whose predictions are `given`.
 
     The score is Fisher's discriminant between the missing and the observed rows.
     """
-    xp = namespace(values)
-    if len(donors) < _FEWEST_DONORS or moments is None or not len(moments.used):
-        return None
+    xp, terms = namespace(values), learner.terms
+    if len(donors) < _FEWEST_DONORS or not len(target.missing) or moments is None or not len(moments.used):
+        return None, given
     missing, size = target.missing, len(moments.used)
     total = sum(
         terms.expand(values.take(missing[chunk], axis=0)).sum(axis=0, dtype="float64")
@@ -34,12 +51,12 @@ def bands(
     noise = 1 / len(missing) + 2 / len(target.observed)
     direction = np.linalg.solve(moments.correlation + size * noise * np.eye(size), shift)
     if shift @ direction / noise < size + 2 * (2 * size) ** 0.5:
-        return None
+        return None, given
     start = moments.coefficients(np.zeros(1), direction[:, None], terms.width)[:, 0]
-    score = Model(LinearFit(terms, xp.asarray(start.astype("float32"))))
-    given, wanted = score.margin(values, donors), score.margin(values, missing)
-    edges = _edges(xp.sort(given))
-    return xp.searchsorted(edges, given), xp.searchsorted(edges, wanted)
+    score = Model(LinearFit(terms, xp.asarray(start.astype(learner.precision))))
+    scores = score.margin(values, donors)
+    found = Bands(score, _edges(xp.sort(scores)), float(xp.abs(given).max()) + 1)
+    return found, found.keys(given, scores)
 
 
 def _edges(scores: Array) -> Array:

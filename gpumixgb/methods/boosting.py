@@ -1,6 +1,6 @@
 """Training XGBoost on rows of the matrix, which stay on their device."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import xgboost
@@ -37,7 +37,11 @@ def gather(values: Array, rows: Array, hidden: Collection[int]) -> Array:
 class Trainer:
     """Holds what all fits share: the parameters, and the bin edges, which are sketched once."""
 
-    def __init__(self, matrix: Matrix, device: Device, settings: Settings, threads: int) -> None:
+    def __init__(
+        self, matrix: Matrix, device: Device, settings: Settings, threads: int, check: Callable[[], None]
+    ) -> None:
+        """`check` is called before each round, and raises once the run is to stop."""
+        self._check = check
         # Bins finer than a small table can support cost time, and let trees fit noise.
         bins = min(max(int(len(matrix.values) ** 0.5 / 2), 32), 256) if settings.out_of_bag else 256
         self._params = {"max_bin": bins, **settings.xgb_params, "device": device.name, "tree_method": "hist"}
@@ -82,6 +86,7 @@ class Trainer:
         booster = xgboost.Booster(params, [data] if held_out is None else [data, held_out])
         if held_out is None:
             for done in range(rounds):
+                self._check()
                 booster.update(data, done)
             return booster, rounds
 
@@ -90,6 +95,7 @@ class Trainer:
 
         best, least = 0, loss()
         for done in range(rounds):
+            self._check()
             booster.update(data, done)
             if (now := loss()) < least * (1 - _LEAST_GAIN):
                 best, least = done + 1, now

@@ -8,9 +8,9 @@ import numpy as np
 from gpumixgb.device import Array, namespace
 from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.methods.matching import match
-from gpumixgb.methods.mixgb import draw_classes
 from gpumixgb.methods.normal import Incomplete
 from gpumixgb.methods.regression import prior_rows
+from gpumixgb.methods.sampler import draw_classes
 from gpumixgb.methods.target import Draw, Target
 from gpumixgb.options import Settings
 

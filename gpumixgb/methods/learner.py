@@ -46,11 +46,11 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True)
 class LinearFit:
-    """A function of the linear terms, held within `limits`. `coefficients` are float32, on the device."""
+    """A function of the linear terms, held within `limits`."""
 
     terms: LinearTerms
     coefficients: Array
-    limits: tuple[Array, Array] | None = None
+    limits: tuple[float, float] | None = None
 
     def __call__(self, block: Array) -> Array:
         margin = self.terms.predict(block, self.coefficients)
@@ -92,6 +92,8 @@ class Learner:
     settings: Settings
     trainer: Trainer
     terms: LinearTerms
+    precision: str = "float32"
+    """Of the linear coefficients."""
 
     def fit(self, values: Array, sample: Sample, target: Target, hidden: Collection[int], seed: int) -> Model:
         """Model the sample's labels on all columns but the hidden ones."""
@@ -101,18 +103,20 @@ class Learner:
             if len(sample.out) >= _FEWEST_JUDGES:
                 out = sample.out[:: len(sample.out) // _MOST_JUDGES + 1]
                 judges = Rows(gather(values, sample.rows[out], hidden), sample.labels[out])
-            start, moments = _linear_start(bag, judges, target, hidden)
+            start, moments = _linear_start(bag, judges, target, hidden, self.precision)
             bag = bag._replace(margin=start(bag.block))
             judges = judges and judges._replace(margin=start(judges.block))
         data, held_out = self.trainer.quantise(bag), judges and self.trainer.hold_out(judges)
         del bag, judges
-        rounds = self.settings.nrounds or (_ROUNDS_UNJUDGED if held_out is None else _MOST_ROUNDS)
+        rounds = (
+            target.rounds or self.settings.nrounds or (_ROUNDS_UNJUDGED if held_out is None else _MOST_ROUNDS)
+        )
         booster, rounds = self.trainer.train(data, held_out, target.classes, rounds, seed, start is not None)
         return Model(start, booster, rounds, moments)
 
 
 def _linear_start(
-    bag: Rows, judges: Rows | None, target: Target, hidden: Collection[int]
+    bag: Rows, judges: Rows | None, target: Target, hidden: Collection[int], precision: str
 ) -> tuple[LinearFit, Moments]:
     xp, terms, classes = namespace(bag.block), target.terms, target.classes
     allowed, gram = terms.allowed(hidden), terms.gram(bag.block, bag.labels, classes, bag.weights)
@@ -124,6 +128,6 @@ def _linear_start(
         start = fit_softmax(terms.expand(bag.block), bag.labels, weights, gram[0, -classes:], ridge)
         start = start[:, 1] - start[:, 0] if classes == 2 else start
     else:
-        limits = target.labels[0] - 1, target.labels[-1] + 1
-    fit = LinearFit(terms, xp.asarray(start.astype("float32")), limits)
+        limits = float(target.labels[0] - 1), float(target.labels[-1] + 1)
+    fit = LinearFit(terms, xp.asarray(start.astype(precision)), limits)
     return fit, Moments.of(gram, allowed[allowed < terms.main])

@@ -1,7 +1,7 @@
 """The linear terms of the matrix, from which the default method starts boosting."""
 
 from collections.abc import Collection, Sequence
-from copy import copy
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,31 +14,40 @@ _INDICATORS_EACH, _INDICATORS_IN_ALL = 31, 256
 _REACH = 4.0
 
 
+@dataclass(eq=False)
 class LinearTerms:
-    """Numbers as they are, indicators for the levels of categories, and then any products of those."""
+    """Numbers as they are, indicators for the levels of categories, and then any products of those.
 
-    def __init__(self, features: Sequence[Feature], values: Array, has_gaps: bool) -> None:
-        """`has_gaps` says that the matrix keeps gaps while chains run. These count as a typical value."""
-        xp = namespace(values)
+    `owners` has each main term's column of the matrix, and `codes` each indicator's level. Products are of
+    the terms at the positions `factors`. With `has_gaps`, a gap counts as a typical value.
+    """
+
+    owners: list[int]
+    codes: Array
+    has_gaps: bool
+    factors: list[int] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, features: Sequence[Feature], values: Array, has_gaps: bool) -> "LinearTerms":
         plain = [index for index, feature in enumerate(features) if feature.levels <= 2]
         coded = [index for index, feature in enumerate(features) if feature.levels > 2]
         most = int(np.clip(_INDICATORS_IN_ALL // max(len(coded), 1), 2, _INDICATORS_EACH))
         pairs = [(index, code) for index in coded for code in range(min(features[index].levels - 1, most))]
-        self._owners = np.array(plain + [index for index, _ in pairs])
-        self._sources = xp.asarray(self._owners) if pairs else None
-        self._codes = xp.asarray(np.array([code for _, code in pairs], dtype="float32"))
-        self._plain, self._has_gaps = len(plain), has_gaps
-        self.width = self.main = len(self._owners)
-        self._factors = np.zeros(0, dtype=int)
-        self._device_factors = self._pairs = xp.asarray(self._factors)
+        codes = namespace(values).asarray(np.array([code for _, code in pairs], dtype="float32"))
+        return cls(plain + [index for index, _ in pairs], codes, has_gaps)
+
+    def __post_init__(self) -> None:
+        xp, count = namespace(self.codes), len(self.factors)
+        self._owners, self._factors = np.array(self.owners, dtype=int), np.array(self.factors, dtype=int)
+        self._sources = xp.asarray(self._owners) if len(self.codes) else None
+        self._device_factors = xp.asarray(self._factors)
+        self._pairs = xp.asarray(np.stack(np.triu_indices(count)))
+        self.main, self._plain = len(self.owners), len(self.owners) - len(self.codes)
+        self.width = self.main + count * (count + 1) // 2
 
     def with_products(self, factors: np.ndarray) -> "LinearTerms":
         """These terms, and the squares and pairwise products of those at the positions `factors`."""
-        terms = copy(self)
-        terms._factors, terms._device_factors = factors, namespace(self._codes).asarray(factors)
-        terms._pairs = namespace(self._codes).asarray(np.stack(np.triu_indices(len(factors))))
-        terms.width = self.main + len(factors) * (len(factors) + 1) // 2
-        return terms
+        return replace(self, factors=factors.tolist())
 
     def allowed(self, hidden: Collection[int]) -> np.ndarray:
         """The terms that come from no hidden column."""
@@ -51,11 +60,11 @@ class LinearTerms:
     def expand(self, block: Array) -> Array:
         """The terms of these rows of the matrix."""
         xp, terms = namespace(block), block
-        if self._has_gaps:
-            terms = xp.nan_to_num(terms)
+        if self.has_gaps:
+            terms = xp.where(xp.isnan(terms), np.float32(0), terms)
         if self._sources is not None:
             terms = terms.take(self._sources, axis=1)
-            terms[:, self._plain :] = terms[:, self._plain :] == self._codes
+            terms[:, self._plain :] = terms[:, self._plain :] == self.codes
         if self.width == self.main:
             return terms
         # Terms run along the first axis here, so that each product is one contiguous pass.
@@ -66,12 +75,16 @@ class LinearTerms:
         return result.T
 
     def predict(self, block: Array, coefficients: Array) -> Array:
-        """The product of [1, terms] and float32 coefficients on the same device."""
+        """The product of [1, terms] and coefficients on the same device, rounded to float32.
+
+        With float64 coefficients, equal rows tie wherever they lie in a block of any size.
+        """
         xp = namespace(block)
         parts = [
             self.expand(block[rows]) @ coefficients[1:] for rows in row_chunks(block, len(block), self.width)
         ]
-        return (parts[0] if len(parts) == 1 else xp.concatenate(parts)) + coefficients[0]
+        total = (parts[0] if len(parts) == 1 else xp.concatenate(parts)) + coefficients[0]
+        return total.astype("float32", copy=False)
 
     def gram(self, block: Array, labels: Array, classes: int, weights: Array | None = None) -> np.ndarray:
         """Weighted sums of products of [1, terms, labels]. Classes give an indicator each."""

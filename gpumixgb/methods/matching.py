@@ -35,16 +35,15 @@ def nearest(donors: Array, recipients: Array, k: int, uniforms: Array) -> Array:
 
 def _nearest_on_cpu(donors: np.ndarray, keys: np.ndarray, k: int, uniforms: np.ndarray) -> np.ndarray:
     """The twin of kernels/match.cu, which gives the same picks."""
-    draw = uniforms * k
+    order = np.argsort(keys)  # Searching in order keeps to the cache.
+    keys, draw = keys[order], uniforms[order] * k
     rank = np.minimum(draw.astype(np.int64), k - 1)
 
     # Position p of `donors` is p + 1 here, between two donors that are never near.
     padded = np.concatenate([[-np.inf], donors, [np.inf]])
-    order = np.argsort(keys)  # Searching in order keeps to the cache.
-    split = np.empty(len(keys), dtype=np.int64)
-    split[order] = np.searchsorted(donors, keys[order])
+    split = np.searchsorted(donors, keys)
     left, right, distance = split.copy(), split.copy(), np.zeros(len(keys))
-    for step in range(k):
+    for step in range(rank.max(initial=0) + 1):
         below, above, walking = keys - padded[left], padded[right + 1] - keys, step <= rank
         np.copyto(distance, np.minimum(below, above), where=walking)
         left -= walking & (below <= above)
@@ -52,12 +51,12 @@ def _nearest_on_cpu(donors: np.ndarray, keys: np.ndarray, k: int, uniforms: np.n
 
     left -= keys - padded[left] == distance
     right += padded[right + 1] - keys == distance
-    first = np.concatenate([[True], donors[1:] != donors[:-1]])
-    starts, run = np.append(np.flatnonzero(first), len(donors)), np.cumsum(first) - 1
-    sizes = np.diff(starts)
-    left_run, right_run = run[np.minimum(left, len(donors) - 1)], run[right - 1]
-    left_count = sizes[left_run] * ((left < split) & (keys - padded[left + 1] == distance))
-    right_count = sizes[right_run] * ((right > split) & (padded[right] - keys == distance))
-    tied = left_count + right_count
+    ends = np.stack([padded[left + 1], padded[right]])
+    starts = np.searchsorted(donors, ends)
+    sizes = np.searchsorted(donors, ends, side="right") - starts
+    left_count = sizes[0] * ((left < split) & (keys - ends[0] == distance))
+    tied = left_count + sizes[1] * ((right > split) & (ends[1] - keys == distance))
     place = np.minimum(((draw - rank) * tied).astype(np.int64), tied - 1)
-    return np.where(place < left_count, starts[left_run] + place, starts[right_run] + place - left_count)
+    picks = np.empty_like(split)
+    picks[order] = np.where(place < left_count, starts[0] + place, starts[1] + place - left_count)
+    return picks

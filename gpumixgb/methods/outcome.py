@@ -11,6 +11,7 @@ import pandas as pd
 from gpumixgb.device import Array, namespace, special, to_host
 from gpumixgb.errors import InputError
 from gpumixgb.methods.matching import match
+from gpumixgb.methods.rules import Rule
 from gpumixgb.models.cox import cumulative_hazard
 from gpumixgb.models.design import Design
 from gpumixgb.models.fit import fit_model
@@ -58,11 +59,11 @@ class OutcomeModel:
         family: str,
         table: Table,
         matrix: Matrix,
-        wanted: Collection[int],
+        rules: Mapping[int, Rule],
         levels: Collection[int],
     ) -> None:
         move = to_host if isinstance(matrix.values, np.ndarray) else namespace(matrix.values).asarray
-        index_of = {feature.position: index for index, feature in enumerate(matrix.features)}
+        index_of, filled = matrix.index_of, {index: len(rule.missing) for index, rule in rules.items()}
 
         @cache
         def read(name: Hashable) -> Column:
@@ -72,8 +73,10 @@ class OutcomeModel:
                     f"`analysis` uses {name!r}, which is passed through ({matrix.passed[name]}). "
                     "Take it out of the formula, or let the imputation use it."
                 )
-            if matrix.features[index_of[position]].gaps and index_of[position] not in wanted:
-                raise InputError(f"`analysis` uses {name!r}, which has gaps. Add it to `columns`.")
+            if matrix.features[index_of[position]].gaps > filled.get(index_of[position], 0):
+                raise InputError(
+                    f"`analysis` uses {name!r}, which would keep gaps. Add it to `columns`, not to `where`."
+                )
             with table.device.current():
                 column = table.column(position, position in levels)
             return replace(column, values=move(column.values))
@@ -90,7 +93,7 @@ class OutcomeModel:
         self._design = Design(formula + added, list(columns), columns.__getitem__, family)
         self.columns = {name: column.values for name, column in columns.items()}
         self.names = {index: column.name for index, column in (used | others).items()}
-        self._check([self.names[index] for index in self.outcome if index in wanted])
+        self._check([self.names[index] for index in self.outcome if filled.get(index)])
 
     def _check(self, incomplete: list[Hashable]) -> None:
         """Refuse, before any training, a model that cannot be fitted or whose outcome cannot be drawn."""

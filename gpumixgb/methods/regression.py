@@ -6,7 +6,8 @@ import numpy as np
 
 from gpumixgb.device import Array, namespace
 from gpumixgb.methods.matching import match
-from gpumixgb.methods.mixgb import Step, draw_classes
+from gpumixgb.methods.mixgb import Step
+from gpumixgb.methods.sampler import draw_classes
 from gpumixgb.methods.target import Draw, Target
 from gpumixgb.models.ridge import Moments, Ridge
 from gpumixgb.models.softmax import fit_softmax, softmax
@@ -32,8 +33,7 @@ class Regression:
         known, wanting = values.take(target.observed, axis=0), values.take(target.missing, axis=0)
 
         def predict(block: Array, coefficients: np.ndarray) -> Array:
-            # Rounding the float64 product makes equal rows tie, wherever they lie in the block.
-            return target.terms.predict(block, xp.asarray(coefficients)).astype("float32")
+            return target.terms.predict(block, xp.asarray(coefficients))
 
         if target.classes:
             chances = softmax(predict(wanting, _multinomial_draw(known, target, step)).T)

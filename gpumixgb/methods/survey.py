@@ -14,7 +14,12 @@ _QUANTILES = 40
 
 
 def survey(
-    values: Array, index: int, terms: LinearTerms, observed: Array, scales: Sequence[Array], weight: float
+    values: Array,
+    barred: frozenset[int],
+    terms: LinearTerms,
+    observed: Array,
+    scales: Sequence[Array],
+    weight: float,
 ) -> tuple[LinearTerms, int]:
     """The terms for a column's linear start, and which of the `scales` to model.
 
@@ -22,7 +27,7 @@ def survey(
     scores and the second the values themselves. `weight` is the size of a resample, for each row.
     """
     xp, step = namespace(values), len(observed) // _MOST_ROWS + 1
-    rows, allowed = observed[step // 2 :: step], terms.allowed([index])
+    rows, allowed = observed[step // 2 :: step], terms.allowed(barred)
     room = min(int(len(observed) * weight), len(rows)) // AMPLE_ROWS - len(allowed)
     if room < 0 or not len(allowed):
         return terms, 0
@@ -37,7 +42,7 @@ def survey(
     count = min(_MOST_FACTORS, int((2 * room + 0.25) ** 0.5 - 0.5), np.count_nonzero(strength))
     if strength.max() > noise and count:
         terms = terms.with_products(np.sort(allowed[np.argsort(-strength, kind="stable")[:count]]))
-        design = terms.expand(block).take(xp.asarray(terms.allowed([index])), axis=1).astype("float64")
+        design = terms.expand(block).take(xp.asarray(terms.allowed(barred)), axis=1).astype("float64")
         residuals = [_residuals(design, scale) for scale in scales]
     if len(scales) == 1:
         return terms, 0

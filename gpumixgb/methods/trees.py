@@ -7,7 +7,8 @@ from gpumixgb.device import Array, namespace
 from gpumixgb.methods.forest import Forests
 from gpumixgb.methods.initial import initial_fill
 from gpumixgb.methods.matching import nearest
-from gpumixgb.methods.mixgb import Step, draw_classes
+from gpumixgb.methods.mixgb import Step
+from gpumixgb.methods.sampler import draw_classes
 from gpumixgb.methods.target import Draw, Target
 from gpumixgb.options import Basis, Settings
 
@@ -46,7 +47,7 @@ class Trees:
             sizes = {"min_samples_leaf": _LEAF, "min_samples_split": 3 * _LEAF}
             return {"n_estimators": 1, "bootstrap": False, "max_features": 1.0, **sizes}
         return {
-            "n_estimators": self.settings.nrounds,
+            "n_estimators": target.rounds or self.settings.nrounds,
             "max_features": "sqrt",
             "min_samples_split": 2 if target.classes else _LEAF,
             "oob_score": self.settings.basis is Basis.FOREST_MEAN,

@@ -102,16 +102,8 @@ class Reader:
 
 
 def _from_fills(source: Filled, position: int) -> _Read:
-    xp = source.table.device.xp
-    column = source.table.column(position, position in source._categorical)
-    fill = source._fills.get(position)
-    if fill is None:
-        return column, xp.empty(0, dtype="int64"), lambda: xp.empty((source.m, 0))
-    values = column.values
-    if not bool(xp.isnan(values[fill.missing]).all()):  # Observed cells were replaced too.
-        column = replace(column, values=values.copy())
-        column.values[fill.missing] = xp.nan
-    return column, fill.missing, lambda: fill.values if fill.donors is None else values[fill.donors]
+    column, fill, imputed = source.cells(position)
+    return column, source.table.device.xp.empty(0, dtype="int64") if fill is None else fill.missing, imputed
 
 
 def _from_long(source: LongForm, position: int) -> _Read:

@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gpumixgb.device import CPU, Array, Device, namespace, on_gpu
+from gpumixgb.device import CPU, Array, Device, namespace, on_gpu, to_host
 from gpumixgb.errors import InputError
 from gpumixgb.table.blank import blank_array, blank_series, kept_rows
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.encode import encode, encode_arrow
+from gpumixgb.table.extend import extend_arrow, extend_series, plain
 
 
 class Gather(NamedTuple):
-    """A new column: these `rows` of the old one, after the floats `extra` are put at its end."""
+    """A new column: these `rows` of the old one, after `extra`, floats or Arrow, is put at its end."""
 
     rows: Array
     extra: Array | None = None
@@ -32,8 +33,12 @@ class Table(ABC):
     device: Device = CPU
 
     @abstractmethod
-    def column(self, position: int, as_levels: bool = False) -> Column:
-        """One column as numbers."""
+    def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
+        """One column as numbers, with any `extra` values at its end."""
+
+    @abstractmethod
+    def arrow(self, position: int, rows: Array) -> pa.Array:
+        """These rows of a column, on the host."""
 
     @abstractmethod
     def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
@@ -44,12 +49,18 @@ class Table(ABC):
         """
 
     @abstractmethod
-    def without(self, positions: Sequence[int]) -> "Table":
-        """The table less these columns."""
+    def select(self, positions: Sequence[int]) -> "Table":
+        """These columns, in this order."""
 
     @abstractmethod
     def blank(self, gaps: Mapping[int, Array]) -> Any:
         """A new table of the user's kind, with a gap wherever a column's mask in `gaps` is True."""
+
+    def without(self, positions: Sequence[int]) -> "Table":
+        return self.select([at for at in range(len(self.names)) if at not in positions])
+
+    def check_index(self, other: Any, what: str) -> None:  # noqa: B027  (only frames have an index)
+        """Refuse a frame or series whose rows are labelled otherwise than the table's."""
 
     def positions(self, names: Any, option: str) -> set[int]:
         """Where the named columns are. One name may stand alone."""
@@ -100,17 +111,36 @@ class FrameTable(Table):
             elif isinstance(dtype, pd.SparseDtype):
                 self._restored[position] = dtype
 
-    def column(self, position: int, as_levels: bool = False) -> Column:
-        return encode(self.names[position], self._body[position], as_levels)
+    def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
+        return encode(self.names[position], self._extended(position, extra), as_levels)
+
+    def arrow(self, position: int, rows: Array) -> pa.Array:
+        series = self._body[position].take(rows)
+        if self._library is not pd:
+            return series.to_arrow()
+        series = series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series
+        return _whole(pa.array(series, from_pandas=True))
+
+    def check_index(self, other: Any, what: str) -> None:
+        if isinstance(other, self._library.Series | self._library.DataFrame) and not other.index.equals(
+            self._index
+        ):
+            raise InputError(f"{what} has another index than the table. Reindex it, or pass a plain array.")
+
+    def _extended(self, position: int, extra: Any) -> Any:
+        series = self._body[position]
+        if isinstance(extra, pa.Array):
+            return extend_series(series, extra, self._library)
+        if extra is None:
+            return series
+        return self._library.concat(
+            [series, self._library.Series(extra).astype(series.dtype)], ignore_index=True
+        )
 
     def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
         frame = self._body.copy() if rows is None else self._body.take(rows).reset_index(drop=True)
         for position, (picks, extra) in changed.items():
-            series = self._body[position]
-            if extra is not None:
-                made = self._library.Series(extra).astype(series.dtype)
-                series = self._library.concat([series, made], ignore_index=True)
-            frame[position] = series.take(picks).reset_index(drop=True)
+            frame[position] = self._extended(position, extra).take(picks).reset_index(drop=True)
         if self._restored:
             frame = frame.astype(self._restored)
         if lead:
@@ -122,9 +152,9 @@ class FrameTable(Table):
             frame.flags.allows_duplicate_labels = False
         return frame
 
-    def without(self, positions: Sequence[int]) -> Table:
-        frame = self._body.drop(columns=list(positions))
-        frame.columns = self._columns.delete(list(positions))
+    def select(self, positions: Sequence[int]) -> Table:
+        frame = self._body[list(positions)]
+        frame.columns, frame.index = self._columns.take(list(positions)), self._index
         return FrameTable(frame, self._library)
 
     def blank(self, gaps: Mapping[int, Array]) -> Any:
@@ -153,21 +183,33 @@ class ArrowTable(Table):
         self._table = table
         self.names, self.n_rows = list(table.column_names), table.num_rows
 
-    def column(self, position: int, as_levels: bool = False) -> Column:
-        return encode_arrow(self.names[position], self._table.column(position), as_levels)
+    def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
+        return encode_arrow(self.names[position], self._extended(position, extra), as_levels)
+
+    def arrow(self, position: int, rows: Array) -> pa.Array:
+        return _whole(_take(self._table.column(position), rows))
+
+    def _extended(self, position: int, extra: Any) -> pa.ChunkedArray:
+        column = self._table.column(position)
+        if extra is None:
+            return column
+        return extend_arrow(column, extra if isinstance(extra, pa.Array) else pa.array(extra))
 
     def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
         columns = [pa.array(values) for values in lead.values()]
-        for position, column in enumerate(self._table.columns):
+        fields = [pa.field(name, pa.int64()) for name in lead]
+        for position, field in enumerate(self._table.schema):
             picks, extra = changed.get(position, (rows, None))
-            if extra is not None:
-                column = pa.chunked_array([*column.chunks, pa.array(extra).cast(column.type)])
+            column = self._extended(position, extra)
             columns.append(column if picks is None else _take(column, picks))
-        fields = [*(pa.field(name, pa.int64()) for name in lead), *self._table.schema]
-        return pa.table(columns, pa.schema(fields, self._table.schema.metadata if rows is None else None))
+            fields.append(field.with_type(column.type))
+        schema = self._table.schema  # Its metadata may describe the rows and the types.
+        return pa.table(
+            columns, pa.schema(fields, schema.metadata if rows is None and fields == list(schema) else None)
+        )
 
-    def without(self, positions: Sequence[int]) -> Table:
-        return ArrowTable(self._table.select([at for at in range(len(self.names)) if at not in positions]))
+    def select(self, positions: Sequence[int]) -> Table:
+        return ArrowTable(self._table.select(list(positions)))
 
     def blank(self, gaps: Mapping[int, Array]) -> Any:
         table = self._table
@@ -176,6 +218,10 @@ class ArrowTable(Table):
                 at, table.field(at).with_nullable(True), _take(table[at], kept_rows(mask))
             )
         return table
+
+
+def _whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
 
 def _take(column: pa.ChunkedArray, rows: np.ndarray | pa.Array) -> pa.ChunkedArray:
@@ -191,8 +237,8 @@ class PolarsTable(Table):
         self._frame, self._polars = frame.clone(), polars
         self.names, self.n_rows = list(frame.columns), len(frame)
 
-    def column(self, position: int, as_levels: bool = False) -> Column:
-        series, polars = self._frame.to_series(position), self._polars
+    def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
+        series, polars = self._extended(position, extra), self._polars
         if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
             return encode(series.name, pd.Series(series.to_list(), dtype=object), as_levels)
         if series.dtype == polars.Enum:
@@ -203,18 +249,35 @@ class PolarsTable(Table):
             series, as_levels = series.cast(polars.String), True
         return encode_arrow(series.name, series.to_arrow(), as_levels)
 
+    def arrow(self, position: int, rows: Array) -> pa.Array:
+        series = self._frame.to_series(position).gather(rows)
+        return (
+            series.cast(self._polars.String) if series.dtype == self._polars.Categorical else series
+        ).to_arrow()
+
+    def _extended(self, position: int, extra: Any) -> Any:
+        series, polars = self._frame.to_series(position), self._polars
+        if extra is None:
+            return series
+        extra, kind = plain(extra if isinstance(extra, pa.Array) else pa.array(extra)), series.dtype
+        coded = kind in (polars.Categorical, polars.Enum)
+        column = pa.chunked_array([(series.cast(polars.String) if coded else series).to_arrow()])
+        series = polars.from_arrow(extend_arrow(column, extra)).alias(series.name)
+        if kind == polars.Enum:
+            kind = polars.Enum(dict.fromkeys([*kind.categories, *extra.unique().to_pylist()]))
+        return series.cast(kind) if coded else series
+
     def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
         polars = self._polars
         columns = [polars.Series(name, values) for name, values in lead.items()]
-        for position, series in enumerate(self._frame):
+        for position in range(len(self.names)):
             picks, extra = changed.get(position, (rows, None))
-            if extra is not None:
-                series = polars.concat([series, polars.Series(series.name, extra).cast(series.dtype)])
+            series = self._extended(position, extra)
             columns.append(series if picks is None else series.gather(picks))
         return polars.DataFrame({series.name: series for series in columns})
 
-    def without(self, positions: Sequence[int]) -> Table:
-        return PolarsTable(self._frame.drop([self.names[at] for at in positions]), self._polars)
+    def select(self, positions: Sequence[int]) -> Table:
+        return PolarsTable(self._frame[:, list(positions)], self._polars)
 
     def blank(self, gaps: Mapping[int, Array]) -> Any:
         changed = {position: Gather(self._polars.Series(kept_rows(mask))) for position, mask in gaps.items()}
@@ -235,8 +298,8 @@ class ArrayTable(Table):
         with self.device.current():
             self._array = array.copy()
 
-    def column(self, position: int, as_levels: bool = False) -> Column:
-        values = self._array[:, position]
+    def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
+        values = self._extended(position, extra)
         if not on_gpu(values):
             return encode(position, _series(values), as_levels)
         xp, floats = namespace(values), values.astype("float64")
@@ -247,19 +310,35 @@ class ArrayTable(Table):
         codes = xp.where(gaps, xp.nan, xp.searchsorted(labels, floats))
         return Column(position, Kind.CATEGORY, codes, labels)
 
+    def arrow(self, position: int, rows: Array) -> pa.Array:
+        values = self._array[:, position][rows]
+        return pa.array(_series(to_host(values) if on_gpu(values) else values), from_pandas=True)
+
+    def _extended(self, position: int, extra: Any) -> Array:
+        values = self._array[:, position]
+        if extra is None:
+            return values
+        if isinstance(extra, pa.Array):
+            extra = plain(extra).to_numpy(zero_copy_only=False)
+            if values.dtype != object and not np.can_cast(extra.dtype, values.dtype, "same_kind"):
+                raise InputError(
+                    f"An array of {values.dtype} cannot hold column {position}'s values. Pass a data frame."
+                )
+        xp = np.ma if np.ma.isMaskedArray(values) else namespace(values)
+        return xp.concatenate([values, xp.asarray(extra)])
+
     def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
         masked = np.ma.isMaskedArray(self._array)
         xp = np.ma if masked else namespace(self._array)
         array = self._array.copy() if rows is None else self._array[rows]
         for position, (picks, extra) in changed.items():
-            values = self._array[:, position]
-            array[:, position] = (values if extra is None else xp.concatenate([values, extra]))[picks]
+            array[:, position] = self._extended(position, extra)[picks]
         # Signed beside unsigned integers would become floats.
         numbers = [values.astype("uint64") if array.dtype.kind == "u" else values for values in lead.values()]
         return xp.column_stack([*numbers, array]) if lead else array
 
-    def without(self, positions: Sequence[int]) -> Table:
-        return ArrayTable(self._array[:, [at for at in range(len(self.names)) if at not in positions]])
+    def select(self, positions: Sequence[int]) -> Table:
+        return ArrayTable(self._array[:, list(positions)])
 
     def blank(self, gaps: Mapping[int, Array]) -> Any:
         return blank_array(self._array, gaps)

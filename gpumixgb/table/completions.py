@@ -1,7 +1,7 @@
 """m completed tables, held as one table and the rows to gather from it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -65,7 +65,7 @@ class Filled(Completions):
 
     def __init__(self, table: Table, fills: Mapping[int, Fill], categorical: Collection[int], m: int) -> None:
         self.table, self.m, self.n_rows = table, m, table.n_rows
-        self._fills = {position: fill.to(table.device) for position, fill in fills.items()}
+        self._fills = {position: fill.to(table.device) for position, fill in sorted(fills.items())}
         self._categorical = categorical
 
     def one(self, number: int) -> Any:
@@ -80,14 +80,25 @@ class Filled(Completions):
         return self.table.build(changed, lead[".id"] - 1, lead)
 
     def column(self, position: int) -> Column:
-        column = self.table.column(position, position in self._categorical)
-        xp = self.table.device.xp
+        column, fill, imputed = self.cells(position)
+        if fill is None:
+            return replace(column, values=column.values[None])
+        values = self.table.device.xp.tile(column.values, (self.m, 1))
+        values[:, fill.missing] = imputed()
+        return replace(column, values=values)
+
+    def cells(self, position: int) -> tuple[Column, Fill | None, Callable[[], Array]]:
+        """A column with its gaps, its fill, and a function that gathers the fill's values, coded alike."""
+        fill, xp = self._fills.get(position), self.table.device.xp
+        column = self.table.column(position, position in self._categorical, fill and fill.extra)
         values = xp.asarray(column.values)
-        if position not in self._fills:
-            return replace(column, values=values[None])
-        rows, extra = self._fills[position].gather(slice(None), self.n_rows)
-        values = values if extra is None else xp.concatenate([values, extra])
-        return replace(column, values=values[rows].reshape(self.m, -1))
+
+        def imputed() -> Array:
+            if fill is None:
+                return xp.empty((self.m, 0))
+            return fill.values if fill.donors is None else values[fill.donors]
+
+        return replace(column, values=values[: self.n_rows]), fill, imputed
 
     def donors(self, position: int) -> Array | None:
         xp = self.table.device.xp

@@ -56,13 +56,13 @@ def encode_arrow(name: Hashable, array: Any, as_levels: bool = False) -> Column:
         return _opaque(name, len(array))
     if types.is_temporal(kind) and not as_levels:
         ticks = array.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
-        return _counted(name, _nullable(ticks), Kind.TIME)
+        return _counted(name, nullable(ticks), Kind.TIME)
     if types.is_decimal(kind):
         return replace(encode_arrow(name, array.cast(pa.float64(), safe=False), as_levels), floating=False)
-    return encode(name, _nullable(array), as_levels)
+    return encode(name, nullable(array), as_levels)
 
 
-def _nullable(array: Any) -> pd.Series:
+def nullable(array: Any) -> pd.Series:
     exact = {pa.bool_(): pd.BooleanDtype(), pa.uint64(): pd.UInt64Dtype()}.get(array.type)
     if exact is None and pa.types.is_integer(array.type):
         array, exact = array.cast(pa.int64()), pd.Int64Dtype()

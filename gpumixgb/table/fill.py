@@ -1,5 +1,6 @@
 """What m imputations put into one column."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,27 +10,41 @@ from gpumixgb.table.adapters import Gather
 
 @dataclass(frozen=True)
 class Fill:
-    """For each imputation and each of the `missing` rows: the row of its donor, or else a new value."""
+    """For each imputation and each of the `missing` rows: the row of its donor, or else a new value.
+
+    Donors from elsewhere are the Arrow array `extra`, whose rows are counted on from the table's.
+    """
 
     missing: Array
     donors: Any = None
     values: Any = None
+    extra: Any = None
 
     @classmethod
-    def empty(cls, missing: Array, m: int, new_values: bool) -> "Fill":
-        xp, shape = namespace(missing), (m, len(missing))
-        if new_values:
-            return cls(missing.copy(), values=xp.empty(shape))
-        return cls(missing.copy(), donors=xp.empty(shape, dtype=missing.dtype))
+    def joined(cls, fills: Sequence["Fill"]) -> "Fill":
+        """One fill for the rows of several, in ascending order."""
+        if len(fills) == 1:
+            return fills[0]
+        xp, name = namespace(fills[0].missing), "values" if fills[0].donors is None else "donors"
+        missing = xp.concatenate([fill.missing for fill in fills])
+        order = xp.argsort(missing)
+        cells = xp.concatenate([getattr(fill, name) for fill in fills], axis=1)
+        return cls(missing[order], **{name: cells.take(order, axis=1)})
+
+    def within(self, rows: Array) -> "Fill":
+        """This fill of a group, in the table of which the group is these rows."""
+        return Fill(rows[self.missing], None if self.donors is None else rows[self.donors], self.values)
 
     def to(self, device: Device) -> "Fill":
-        arrays = self.missing, self.donors, self.values
-        return Fill(*(None if array is None else device.asarray(array) for array in arrays))
+        missing, donors, values = (
+            None if array is None else device.asarray(array)
+            for array in (self.missing, self.donors, self.values)
+        )
+        return Fill(missing, donors, values, self.extra)
 
     def gather(self, imputations: slice, n_rows: int) -> Gather:
         """How to make these imputations of the column, one after the other."""
-        xp = namespace(self.missing)
-        extra = None
+        xp, extra = namespace(self.missing), self.extra
         if self.donors is not None:
             sources = self.donors[imputations]
         else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Feature:
     """One column of the matrix.
 
     An unordered column holds codes from 0 to `levels` - 1, the commonest level first when there are three
-    or more. Any other holds (value - `centre`) / `scale`, and has no `levels`.
+    or more. Any other holds (value - `origin` - `centre`) / `scale`, and has no `levels`.
     """
 
     name: Hashable
@@ -33,6 +34,7 @@ class Feature:
     centre: float = 0.0
     scale: float = 1.0
     floating: bool = False
+    origin: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,11 @@ class Matrix:
     values: Array
     features: list[Feature]
     passed: dict[Hashable, str]
+
+    @cached_property
+    def index_of(self) -> dict[int, int]:
+        """The matrix's columns, by position in the table."""
+        return {feature.position: index for index, feature in enumerate(self.features)}
 
 
 def to_matrix(table: Table, device: Device, exclude: Collection[int], categorical: Collection[int]) -> Matrix:
@@ -90,7 +97,7 @@ def _feature(column: Column, position: int, device: Device) -> tuple[Feature, Ar
         recoded = codes[xp.where(known, values, 0).astype("int32")]
         return Feature(*identity, levels=levels), xp.where(known, recoded, xp.nan)
     centre, scale = _centre_and_scale(column.name, seen)
-    return Feature(*identity, centre=centre, scale=scale, floating=column.floating), (values - centre) / scale
+    return Feature(*identity, 0, centre, scale, column.floating, column.origin), (values - centre) / scale
 
 
 def _dense_codes(counts: Array) -> tuple[Array, int]:
@@ -110,12 +117,16 @@ def _centre_and_scale(name: Hashable, seen: Array) -> tuple[float, float]:
     sample = xp.sort(seen[:: len(seen) // 1024 + 1])
     low, centre, high = to_host(xp.stack([seen.min(), sample[len(sample) // 2], seen.max()])).tolist()
     if max(-low, high) > _LARGEST:
-        count = int(xp.count_nonzero(xp.abs(seen) > _LARGEST))
-        raise InputError(
-            f"Column {name!r} has {count} value(s) that are infinite or beyond ±{_LARGEST:.1e}. "
-            "Make them missing, rescale the column, or list it in `exclude`."
-        )
+        check_finite(name, seen)
     if low == high:
         return centre, 1.0
     unit = (seen - centre) / (high - low)
     return centre, (high - low) * float(xp.dot(unit, unit) / len(seen)) ** 0.5
+
+
+def check_finite(name: Hashable, values: Array) -> None:
+    if count := int((abs(values) > _LARGEST).sum()):
+        raise InputError(
+            f"Column {name!r} has {count} value(s) that are infinite or beyond ±{_LARGEST:.1e}. "
+            "Make them missing, rescale the column, or list it in `exclude`."
+        )

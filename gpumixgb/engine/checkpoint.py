@@ -1,0 +1,122 @@
+"""A folder that holds each chain's latest state, from which the same call goes on."""
+
+import hashlib
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from gpumixgb import __version__
+from gpumixgb.device import CPU
+from gpumixgb.engine.keys import digest, row_keys
+from gpumixgb.engine.record import State
+from gpumixgb.engine.run import Key
+from gpumixgb.errors import InputError
+from gpumixgb.files.output import replacing
+from gpumixgb.study.setup import Setup
+
+_FORMAT = 1
+_DRAFTS = ".gpumixgb-*.part"
+
+
+class Checkpoint:
+    """Every file is replaced whole, so a kill leaves the state before or the state after."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        if not isinstance(folder, str | os.PathLike):
+            raise InputError(f"checkpoint must be the path of a folder, not {folder!r}.")
+        self._folder = Path(folder)
+        self._index = self._folder / "run.json"
+        self._run: dict[str, Any] = {}
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            occupied = set(self._folder.iterdir()) - set(self._folder.glob(_DRAFTS))
+        except OSError as error:
+            raise self._refusal(f"cannot be used as a folder ({error.strerror})") from None
+        if self._index in occupied:
+            try:
+                stored = json.loads(self._index.read_bytes())
+                self._run = {name: stored[name] for name in ("format", "seed", "device", "table", "options")}
+            except (OSError, ValueError, KeyError, TypeError):
+                raise self._refusal("has a damaged run.json") from None
+        elif occupied:
+            raise self._refusal("holds other files")
+
+    @property
+    def seed(self) -> int | None:
+        return self._run.get("seed")
+
+    def resume(self, setup: Setup, device: str) -> dict[Key, State]:
+        """The states of this same run, on that device. An empty folder becomes this run's."""
+        run = {"format": _FORMAT, "seed": setup.seed, "device": device.partition(":")[0], **_hashes(setup)}
+        if not self._run:
+            with replacing(self._index) as draft:
+                draft.write_text(json.dumps({"written by": f"gpumixgb {__version__}", **run}), "utf-8")
+        for name, other in (
+            ("format", "a newer gpumixgb"),
+            ("table", "another table, or other columns of it"),
+            ("seed", "another seed"),
+            ("options", "other options"),
+            ("device", "another kind of device"),
+        ):
+            if self._run and self._run[name] != run[name]:
+                raise self._refusal(f"is from a run with {other}")
+        for draft in self._folder.glob(_DRAFTS):
+            draft.unlink(missing_ok=True)
+        keys = [(part, chain) for part in range(len(setup.parts)) for chain in range(setup.m)]
+        return {key: self._read(self._path(key)) for key in keys if self._path(key).exists()}
+
+    def save(self, key: Key, state: State) -> None:
+        state = state.to(CPU)
+        with replacing(self._path(key)) as draft, draft.open("wb") as file:
+            np.savez(file, state.moments, *state.cells)
+
+    def _path(self, key: Key) -> Path:
+        return self._folder / f"part{key[0]}-chain{key[1]}.npz"
+
+    def _read(self, path: Path) -> State:
+        try:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+                moments, *cells = (arrays[f"arr_{number}"] for number in range(len(arrays)))
+        except (OSError, ValueError, KeyError, EOFError, BadZipFile):
+            raise InputError(f"{str(path)!r} is damaged. Delete it, and that chain starts again.") from None
+        return State(cells, moments)
+
+    def _refusal(self, problem: str) -> InputError:
+        return InputError(f"The checkpoint {str(self._folder)!r} {problem}. Name a new or empty folder.")
+
+
+def _hashes(setup: Setup) -> dict[str, str]:
+    """Of all that decides the draws, however the caller spelled it."""
+    settings, options = setup.settings, setup.options
+    table = [
+        digest(row_keys(setup.matrix.values)),
+        [
+            (str(own.name), own.position, own.kind.value, own.centre, own.scale)
+            for own in setup.matrix.features
+        ],
+    ]
+    params = sorted((name, str(value)) for name, value in settings.xgb_params.items() if name != "nthread")
+    chosen = [
+        vars(settings) | {"xgb_params": params, "basis": settings.basis.name},
+        [setup.m, options.analysis, options.family, setup.by],
+        [(own.index, own.variable.text) for own in setup.derived],
+        [
+            (
+                digest(rule.missing),
+                sorted(rule.barred),
+                rule.rounds,
+                rule.limits and vars(replace(rule.limits, exact=None)),
+            )
+            for part in setup.parts
+            for rule in (part.rules[index] for index in part.wanted)
+        ],
+    ]
+    return {
+        name: hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()
+        for name, value in (("table", table), ("options", chosen))
+    }

@@ -1,0 +1,104 @@
+"""Whole chains as Dask tasks."""
+
+import pickle
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from gpumixgb.device import CPU, choose
+from gpumixgb.engine.record import State
+from gpumixgb.engine.run import Keep, Key, run, unfinished
+from gpumixgb.errors import InputError
+from gpumixgb.options import Options
+from gpumixgb.study.setup import Setup
+from gpumixgb.table.adapters import Table
+
+_WAIT_FOR_WORKERS = 60
+
+
+def device_of(client: Any, device: str) -> str:
+    """What the `device` option comes to on the client's workers."""
+    if not hasattr(client, "wait_for_workers"):
+        raise InputError(f"client must be a dask.distributed.Client, not {type(client).__name__}.")
+    try:
+        client.wait_for_workers(1, timeout=_WAIT_FOR_WORKERS)
+    except TimeoutError:
+        raise InputError("The client's cluster has no worker. Start one, or leave `client` out.") from None
+    return client.submit(choose, device, pure=False).result().name
+
+
+def run_on(
+    client: Any,
+    device: str,
+    setup: Setup,
+    states: Mapping[Key, State],
+    advance: Callable[[], None],
+    keep: Keep,
+) -> None:
+    """As `run`, for all chains. States are handed to `keep` when their chain ends."""
+    import cloudpickle
+    from distributed import as_completed
+
+    left = unfinished(setup, states, range(setup.m))
+    options = replace(setup.options, device=device, client=None, checkpoint=None)
+    # As a task's result, rather than scattered data, the table outlives every worker that holds it.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        shared = client.submit(pickle.loads, cloudpickle.dumps((setup.table, options)), pure=False)
+        futures = []
+        for chain in sorted({chain for _, chain in left}):
+            own = {key: state.to(CPU) for key, state in states.items() if key[1] == chain}
+            futures.append(client.submit(_chain, shared, chain, pickle.dumps(own), pure=False))
+    try:
+        for future in as_completed(futures):
+            for key, state in future.result().items():
+                keep(key, state)
+                for _ in range(left[key]):
+                    advance()
+    finally:
+        client.cancel([*futures, shared])
+
+
+def _chain(shared: tuple[Table, Options], chain: int, earlier: bytes) -> dict[Key, State]:
+    (table, options), states = shared, {}  # type: ignore[var-annotated]
+    device = choose(options.device)
+    with device.current():
+        run(Setup(table, options, device), pickle.loads(earlier), [chain], lambda: None, states.__setitem__)
+        return {key: state.to(CPU) for key, state in states.items()}
+
+
+@contextmanager
+def connected(scheduler: str | None, gpus: str | None) -> Iterator[Any]:
+    """A client of the scheduler at this address, or of a new worker on each of these GPUs, or else None."""
+    if scheduler is not None and gpus is not None:
+        raise InputError("Give either a scheduler's address or a list of GPUs, not both.")
+    if gpus is not None:
+        start = _library("dask_cuda", "dask-cuda").LocalCUDACluster
+        with (
+            start(CUDA_VISIBLE_DEVICES=gpus, host="127.0.0.1", dashboard_address=None) as cluster,
+            cluster.get_client() as client,
+        ):
+            yield client
+    elif scheduler is not None:
+        try:
+            client = _library("distributed", "dask").Client(scheduler)
+        except InputError:
+            raise
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}") from None
+        with client:
+            yield client
+    else:
+        yield None
+
+
+def _library(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"This needs {module} ({error}). In a clone, run: pip install '.[{extra}]'"
+        ) from None

@@ -1,0 +1,1 @@
+"""Models that are kept, to fill new rows."""

@@ -1,0 +1,162 @@
+"""`Imputer` and `load`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags, check_array
+from sklearn.utils.validation import check_is_fitted
+
+from gpumixgb.device import CPU, Device, choose, on_gpu
+from gpumixgb.engine.result import as_imputations, complete, shown_settings
+from gpumixgb.engine.trace import Trace
+from gpumixgb.engine.workers import one_thread
+from gpumixgb.errors import InputError
+from gpumixgb.imputations import Imputations
+from gpumixgb.imputer import storage
+from gpumixgb.imputer.apply import apply
+from gpumixgb.imputer.conform import names_in, position_in
+from gpumixgb.imputer.kept import Kept, keep
+from gpumixgb.options import Basis, Options, resolve
+from gpumixgb.table.adapters import Table, wrap
+from gpumixgb.table.completions import Filled
+
+# Fewer rows are predicted sooner than threads can be woken.
+_FEW_ROWS = 1000
+_OF_ONE_RUN = ("device", "progress", "checkpoint", "client")
+
+
+class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
+    """Fills new rows with no refit, from the donors of the table that it was fitted to.
+
+    It takes the options of `impute`, with the mixgb methods, and is a scikit-learn transformer. Columns are
+    matched by name and levels by label. A row's fills depend on its own values and on no other row's.
+    """
+
+    def fit(self, X: Any, y: Any = None) -> "Imputer":
+        """Impute the table, and keep a model of each column, complete or not. `y` is ignored."""
+        self.fit_impute(X)
+        return self
+
+    def fit_impute(self, table: Any) -> Imputations:
+        """Fit, and give the table's own imputations, which equal those of `impute`."""
+        options, source = Options(**self.get_params(deep=False)), _wrapped(table)
+        _check(options, source)
+        setup, result, ran_on = complete(source, options)
+        with setup.device.current():
+            imputations = as_imputations(setup, result, ran_on)
+            kept = keep(setup, result.records, _plain(shown_settings(setup)))
+            given = {
+                own.name: _plain(getattr(options, own.name))
+                for own in fields(options)
+                if own.name not in _OF_ONE_RUN
+            }
+            self._adopt(storage.Packed.of([given, kept]))
+        return imputations
+
+    def impute(self, table: Any) -> Imputations:
+        """m completions of new rows. Columns that the model does not know are passed through."""
+        source = _wrapped(table)
+        filled, kept, device = self._apply(source, None)
+        names, passed = names_in(kept, source), {}
+        for own, name in zip(source.names, names, strict=True):
+            if name in kept.passed or name not in kept.names:
+                passed[own] = kept.passed.get(name, "not in the model")
+        return Imputations(filled, device, Trace.empty(kept.m), kept.seed, passed, kept.settings)
+
+    def transform(self, X: Any) -> Any:
+        """The first completion of new rows, with the columns in the order of the fit, and then any others."""
+        source = _wrapped(X)
+        kept = self._on(CPU)
+        if (names := names_in(kept, source)) != kept.names:
+            order = [position_in(names, name) for name in kept.names]
+            source = source.select([*order, *sorted(set(range(len(names))) - set(order))])
+        with source.device.current():
+            return self._apply(source, 1)[0].one(0)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which holds real values of the table's columns."""
+        check_is_fitted(self)
+        storage.write(self._packed, path)
+
+    def _adopt(self, packed: storage.Packed) -> None:
+        self._packed, self._unpacked = packed, {}  # type: ignore[var-annotated]
+        names = self._on(CPU).names
+        self.n_features_in_ = len(names)
+        self.__dict__.pop("feature_names_in_", None)
+        if all(isinstance(name, str) for name in names):
+            self.feature_names_in_ = np.array(names, dtype=object)
+
+    def _on(self, device: Device) -> Kept:
+        if not hasattr(self, "_packed"):
+            check_is_fitted(self)
+        if device not in self._unpacked:
+            self._unpacked[device] = self._packed.unpack(device)[1]
+        return self._unpacked[device]
+
+    def _apply(self, source: Table, m: int | None) -> tuple[Filled, Kept, Device]:
+        # Predicting is too little work to pay for moving a table.
+        device = source.device if self.device == "auto" else choose(self.device, source.device)
+        with device.current(), one_thread() if source.n_rows < _FEW_ROWS else nullcontext():
+            kept = self._on(device)
+            return apply(kept, source, device, m or kept.m), kept, device
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        return state | {"_unpacked": {}} if "_unpacked" in state else state
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.categorical = tags.input_tags.string = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def load(path: str | os.PathLike[str], device: str = "auto") -> Imputer:
+    """Read a model that `Imputer.save` wrote, on any device. Loading runs no code from the file."""
+    packed = storage.read(path)
+    try:
+        imputer = Imputer(**storage.Packed(packed.tree[0], packed.members).unpack(CPU), device=device)
+        imputer._adopt(packed)
+    except (AttributeError, LookupError, TypeError, ValueError, OSError):
+        raise storage.damaged(path) from None
+    return imputer
+
+
+def _wrapped(table: Any) -> Table:
+    """A frame or a device array as it is, and anything else as scikit-learn takes it."""
+    if not (hasattr(table, "columns") or on_gpu(table) or np.ma.isMaskedArray(table)):
+        table = check_array(table, dtype=None, ensure_all_finite=False)
+    return wrap(table)
+
+
+def _check(options: Options, table: Table) -> None:
+    if resolve(options).basis is not Basis.BOOSTING:
+        raise InputError(
+            f"An Imputer keeps the mixgb methods' models only. Use `impute` for {options.method!r}."
+        )
+    if options.analysis is not None:
+        raise InputError("`analysis` draws from the whole table's outcome model, so it needs `impute`.")
+    where = {} if options.where is None else options.where
+    if not isinstance(where, Mapping) or not all(isinstance(text, str) for text in where.values()):
+        raise InputError(
+            "A mask in `where` cannot apply to new rows. Give expressions, as {'car_age': 'has_car == 1'}."
+        )
+    if len(set(table.names)) < len(table.names):
+        name = next(name for name in table.names if table.names.count(name) > 1)
+        raise InputError(
+            f"Several columns are named {name!r}, and new rows are matched by name. Rename them."
+        )
+
+
+def _plain(value: Any) -> Any:
+    """An option in the containers that a model file has."""
+    if isinstance(value, Mapping):
+        return {name: _plain(own) for name, own in value.items()}
+    return (
+        list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes | tuple) else value
+    )
