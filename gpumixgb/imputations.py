@@ -15,7 +15,8 @@ from gpumixgb.errors import InputError
 from gpumixgb.plots.agreement import chain_warning
 from gpumixgb.plots.cells import LongForm, Reader
 from gpumixgb.plots.summary import as_html, as_text
-from gpumixgb.table.adapters import Table, wrap
+from gpumixgb.table.adapters import wrap
+from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column
 from gpumixgb.table.completions import Completions, lead_positions
 

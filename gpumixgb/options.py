@@ -122,6 +122,7 @@ METHODS = {
     "naive": replace(_PLAIN, basis=Basis.MEAN),
     "sample": replace(_PLAIN, basis=Basis.SAMPLE),
 }
+STUDY_OPTIONS = ("analysis", "predictors", "bounds", "derived", "by", "delta")
 _ANALYSIS_MAXIT = 5
 _OVERRIDES = ("maxit", "bootstrap", "pmm_k", "pmm_link", "initial", "nrounds", "xgb_params")
 INITIAL_FILLS = ("mean", "mode", "median", "normal", "sample", "sequential")

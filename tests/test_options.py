@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import xgboost
 from tables import METHODS, assert_completes, drawn, linear, mixed, quick
 
 import gpumixgb as gm
@@ -182,3 +183,21 @@ def test_an_unseeded_run_differs_from_the_next_and_its_seed_repeats_it(device):
 
 def test_a_larger_m_adds_imputations_and_keeps_the_first(device):
     assert quick(mixed(), device, m=1)[0].equals(quick(mixed(), device, m=3)[0])
+
+
+def test_mixgb_boot_learns_from_the_rows_as_they_were_when_the_iteration_began(device):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=3000)
+    table = pd.DataFrame({"z": x, "first": x, "second": x}).mask(rng.random((3000, 3)) < [0, 0.5, 0.6])
+    table.loc[:299, "first"] = 9.0 * np.sign(x[:300])
+    blocks, build = [], xgboost.QuantileDMatrix.__init__
+
+    def record(matrix, data, *rest, **options):
+        blocks.append(data[:, 1].tolist())
+        build(matrix, data, *rest, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(xgboost.QuantileDMatrix, "__init__", record)
+        quick(table, device, m=1, method="mixgb-boot", initial="mode")
+    commonest = np.unique(blocks[-1], return_counts=True)[1].max()
+    assert commonest / len(blocks[-1]) > 0.4

@@ -39,7 +39,8 @@ def test_a_loaded_model_gives_the_same_values(tmp_path, device, options):
 
 def test_and_in_a_new_process(saved, tmp_path):
     mixed(50).to_parquet(tmp_path / "new.parquet")
-    code = "import sys, gpumixgb, pandas; print(gpumixgb.load(sys.argv[1]).transform(pandas.read_parquet(sys.argv[2])).to_csv())"
+    code = "import sys, gpumixgb, pandas; _, model, rows = sys.argv\n"
+    code += "print(gpumixgb.load(model).transform(pandas.read_parquet(rows)).to_csv())"
     done = subprocess.run(
         [sys.executable, "-c", code, saved, tmp_path / "new.parquet"],
         capture_output=True,

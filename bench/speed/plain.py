@@ -25,7 +25,7 @@ def impute(table: pd.DataFrame, m: int, seed: int, device: str) -> list[pd.DataF
         for at, missing in gaps.items():
             others, column = np.delete(values, at, axis=1), values[:, at]
             layout, rows = _layout(levels[:at] + levels[at + 1 :]), resample[~missing[resample]]
-            data = matrix(others.take(rows, axis=0), column[rows], **layout)
+            data = matrix(np.delete(start.take(rows, axis=0), at, axis=1), column[rows], **layout)
             booster = xgboost.train(_parameters(levels[at], device), data, ROUNDS)
             if not json.loads(booster.save_config())["learner"]["generic_param"]["device"].startswith(device):
                 raise RuntimeError("XGBoost fell back to the CPU")

@@ -5,7 +5,6 @@ import time
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import fields
-from inspect import signature
 from itertools import product
 from typing import Any
 
@@ -18,12 +17,11 @@ from gpumixgb.accuracy.scores import score
 from gpumixgb.api import impute
 from gpumixgb.engine.progress import progress_bar
 from gpumixgb.errors import InputError, PassedThroughWarning
-from gpumixgb.options import METHODS, Default, Settings, choice, resolve, whole
+from gpumixgb.options import METHODS, Options, Settings, choice, resolve, whole
 from gpumixgb.table.adapters import wrap
 
-_OPTIONS = dict(list(signature(impute).parameters.items())[1:])
-_DEFAULT = _OPTIONS["method"].default
-_SETTINGS = _OPTIONS.keys() & {field.name for field in fields(Settings)}
+_OPTIONS = [field.name for field in fields(Options)]
+_SETTINGS = set(_OPTIONS) & {field.name for field in fields(Settings)}
 
 
 def compare(
@@ -143,7 +141,7 @@ def _contestants(methods: Any, options: Mapping[str, Any]) -> dict[str, dict[str
             raise InputError(f"`methods` must give {label!r} options, as {{'method': 'pmm'}}, not {given!r}.")
     contestants = {}
     for label in labels:
-        method = methods[label].get("method", label if label in METHODS else _DEFAULT)
+        method = methods[label].get("method", label if label in METHODS else Options.method)
         takes = METHODS[choice("method", method, METHODS)].takes
         unused = set() if takes is None else _SETTINGS - set(takes)
         shared = {name: value for name, value in options.items() if name not in unused}
@@ -157,6 +155,5 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
     """One method's options, refused now rather than after the methods before it have run."""
     for name in given:
         choice("An option of `impute`", name, _OPTIONS)
-    settings = {"pmm_type": Default.DEFAULT} | {name: given[name] for name in _SETTINGS & given.keys()}
-    resolve(given["method"], analysed=given.get("analysis") is not None, **settings)
+    resolve(Options(**given))
     return given

@@ -6,7 +6,8 @@ from typing import Any
 
 from gpumixgb.device import Array, Device
 from gpumixgb.errors import InputError
-from gpumixgb.table.adapters import Table, wrap
+from gpumixgb.table.adapters import wrap
+from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import why_unusable
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpumixgb.errors import InputError
-from gpumixgb.table.adapters import Table
+from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column
 from gpumixgb.table.matrix import why_unusable
 

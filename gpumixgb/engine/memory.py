@@ -6,9 +6,9 @@ from gpumixgb.methods.target import MOST_CLASSES
 from gpumixgb.study.parts import Part
 
 MOST = {"rows": 2_000_000_000, "columns": 20_000, "imputations": 10_000}
-# Bytes that a chain holds: its matrix, a resample and that one's bins; a row's indices, labels and
+# Bytes that a chain holds: its matrix, a copy, a resample and its bins; a row's indices, labels and
 # predictions; margins and gradients; and the sums of products with their factorisations.
-_PER_CELL, _PER_ROW, _PER_CLASS, _PER_PAIR = 10, 150, 40, 64
+_PER_CELL, _PER_ROW, _PER_CLASS, _PER_PAIR = 12, 150, 40, 64
 
 
 def check_size(rows: int, columns: int, m: int, device: Device) -> None:

@@ -19,10 +19,10 @@ from gpumixgb.engine.run import Key, run, unfinished
 from gpumixgb.engine.trace import Trace
 from gpumixgb.errors import InputError
 from gpumixgb.imputations import Imputations
-from gpumixgb.options import Basis, Options, whole
+from gpumixgb.options import STUDY_OPTIONS, Basis, Options, whole
 from gpumixgb.study.derived import with_derived
 from gpumixgb.study.setup import Setup
-from gpumixgb.table.adapters import Table
+from gpumixgb.table.base import Table
 from gpumixgb.table.fill import Fill
 
 
@@ -126,8 +126,7 @@ def as_imputations(setup: Setup, result: Result, ran_on: str | None = None) -> I
 
 def shown_settings(setup: Setup) -> dict[str, Any]:
     options = setup.options
-    names = ("method", "analysis", "predictors", "bounds", "derived", "by", "delta")
-    shown = {name: getattr(options, name) for name in names} | vars(setup.settings)
+    shown = {name: getattr(options, name) for name in ("method", *STUDY_OPTIONS)} | vars(setup.settings)
     del shown["takes"], shown["basis"]
     return deepcopy(shown | ({"nrounds": options.nrounds} if isinstance(options.nrounds, Mapping) else {}))
 

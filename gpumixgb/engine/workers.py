@@ -66,9 +66,11 @@ class Workers:
         self._device.synchronize()
         with ThreadPoolExecutor(self.count, "gpumixgb") as pool:
             try:
-                futures = [pool.submit(work, number) for number in range(tasks)]
-                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                    future.result()
+                running = {pool.submit(work, number) for number in range(tasks)}
+                while running:  # Once Polars is imported, Ctrl-C does not end a wait that has no time limit.
+                    done, running = wait(running, 0.2, FIRST_EXCEPTION)
+                    for future in done:
+                        future.result()
             except BaseException:
                 self._stop.set()
                 raise

@@ -15,7 +15,7 @@ from gpumixgb.methods.target import Draw, draw_below
 from gpumixgb.study.columns import condition
 from gpumixgb.study.derived import Derived, with_derived
 from gpumixgb.study.parts import describe, groups
-from gpumixgb.table.adapters import Table
+from gpumixgb.table.base import Table
 from gpumixgb.table.completions import Filled
 from gpumixgb.table.fill import Fill
 

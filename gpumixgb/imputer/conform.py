@@ -11,7 +11,8 @@ import pyarrow as pa
 from gpumixgb.device import Array, Device
 from gpumixgb.errors import InputError
 from gpumixgb.imputer.kept import Kept, Stock
-from gpumixgb.table.adapters import ArrayTable, Table
+from gpumixgb.table.arrays import ArrayTable
+from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.encode import encode_arrow
 from gpumixgb.table.extend import plain
@@ -86,8 +87,8 @@ def names_in(kept: Kept, table: Table) -> list[Hashable]:
         return table.names
     if len(table.names) != len(kept.names):
         raise InputError(
-            f"X has {len(table.names)} features, but Imputer is expecting {len(kept.names)} features as input. "
-            "Give the columns that it was fitted with, in their order."
+            f"X has {len(table.names)} features, but Imputer is expecting {len(kept.names)} features as "
+            "input. Give the columns that it was fitted with, in their order."
         )
     return kept.names
 

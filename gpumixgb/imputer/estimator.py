@@ -22,7 +22,8 @@ from gpumixgb.imputer.apply import apply
 from gpumixgb.imputer.conform import names_in, position_in
 from gpumixgb.imputer.kept import Kept, keep
 from gpumixgb.options import Basis, Options, resolve
-from gpumixgb.table.adapters import Table, wrap
+from gpumixgb.table.adapters import wrap
+from gpumixgb.table.base import Table
 from gpumixgb.table.completions import Filled
 
 # Fewer rows are predicted sooner than threads can be woken.

@@ -15,6 +15,7 @@ class Step(NamedTuple):
     """What a column's draw depends on, beside the matrix.
 
     `counts` has each row's weight in the bootstrap, and `donor_counts` that in type 3's second bootstrap.
+    Models learn from the matrix `frozen`, if there is one, rather than from the current one.
     """
 
     hidden: Collection[int]
@@ -22,6 +23,7 @@ class Step(NamedTuple):
     donor_counts: Array | None
     generator: Any
     seed: int
+    frozen: Array | None = None
 
 
 class WholeFit(NamedTuple):
@@ -64,10 +66,14 @@ class Mixgb:
         if settings.pmm_type == 0:
             model = self.whole[target.index].model
         else:
-            model = self.learner.fit(values, sample, target, step.hidden, step.seed)
+            model = self._model(values, sample, target, step, step.seed)
         use = self._use(target)
-        return Conditional(
-            model, use, self._donors(values, target, step, model, sample) if use is Use.MATCH else None
+        donors = self._donors(values, target, step, model, sample) if use is Use.MATCH else None
+        return Conditional(model, use, donors)
+
+    def _model(self, values: Array, sample: Sample, target: Target, step: Step, seed: int) -> Model:
+        return self.learner.fit(
+            values if step.frozen is None else step.frozen, sample, target, step.hidden, seed
         )
 
     def _use(self, target: Target) -> Use:
@@ -89,7 +95,7 @@ class Mixgb:
         settings, xp = self.learner.settings, namespace(values)
         if settings.pmm_type == 3:
             sample = Sample.of(target.observed, target.labels, step.donor_counts)
-            model = self.learner.fit(values, sample, target, step.hidden, step.seed + 1)
+            model = self._model(values, sample, target, step, step.seed + 1)
         refined, shared = settings.out_of_bag and not target.classes, settings.pmm_type in (0, 1)
         pool = sample.donors if refined and not shared else xp.arange(len(target.observed))
         if target.classes and settings.out_of_bag and settings.bootstrap and not shared:

@@ -15,7 +15,7 @@ from gpumixgb.methods.rules import Rule
 from gpumixgb.models.cox import cumulative_hazard
 from gpumixgb.models.design import Design
 from gpumixgb.models.fit import fit_model
-from gpumixgb.table.adapters import Table
+from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import Matrix
 

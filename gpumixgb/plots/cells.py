@@ -6,7 +6,7 @@ from typing import Any
 
 from gpumixgb.device import Array, Device, namespace
 from gpumixgb.errors import InputError
-from gpumixgb.table.adapters import Table
+from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.completions import LEAD, Completions, Filled, Stacked, lead_positions
 

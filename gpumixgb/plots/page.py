@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from gpumixgb import __version__
 from gpumixgb.errors import InputError
 from gpumixgb.files.output import replacing
-from gpumixgb.options import METHODS
+from gpumixgb.options import METHODS, STUDY_OPTIONS
 from gpumixgb.plots.agreement import rhat_limit, unchecked
 from gpumixgb.plots.missing import largest
 from gpumixgb.plots.pictures import Pictures
@@ -136,7 +136,7 @@ def _settings(imputations: "Imputations") -> Iterator[tuple[str, object]]:
     if imputations.seed is None:
         yield "method", "unknown: read from the long form"
     takes = METHODS[settings["method"]].takes if "method" in settings else None
-    for name in "method", "analysis", *(_BOOSTING_OPTIONS if takes is None else takes):
+    for name in "method", *STUDY_OPTIONS, *(_BOOSTING_OPTIONS if takes is None else takes):
         if name in settings and (settings[name] is not None or name == "pmm_type"):
             yield name, settings[name]
     yield "m", len(imputations)

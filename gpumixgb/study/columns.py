@@ -13,7 +13,8 @@ from gpumixgb.errors import InputError
 from gpumixgb.methods.rules import Limits, Rule
 from gpumixgb.options import Options, whole
 from gpumixgb.study.derived import Derived, Read, expression
-from gpumixgb.table.adapters import Table, wrap
+from gpumixgb.table.adapters import wrap
+from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import Matrix
 

@@ -11,7 +11,7 @@ from gpumixgb.device import Array, namespace, to_host
 from gpumixgb.errors import InputError
 from gpumixgb.models.expression import Scope, Variable
 from gpumixgb.models.formula import Symbols, parse_expression
-from gpumixgb.table.adapters import Table
+from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.completions import Filled
 from gpumixgb.table.fill import Fill

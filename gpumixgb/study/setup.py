@@ -13,7 +13,7 @@ from gpumixgb.options import Options, resolve, whole
 from gpumixgb.study.columns import by_position, make_rules, where_masks
 from gpumixgb.study.derived import Derived
 from gpumixgb.study.parts import Part, describe, groups
-from gpumixgb.table.adapters import Table
+from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import to_matrix
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpumixgb.device import Array, Device, namespace
-from gpumixgb.table.adapters import Gather
+from gpumixgb.table.base import Gather
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpumixgb.device import Array, Device, namespace, tally, to_host
 from gpumixgb.errors import InputError
-from gpumixgb.table.adapters import Table
+from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 
 _LARGEST = float(np.finfo(np.float32).max)

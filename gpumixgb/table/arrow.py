@@ -1,0 +1,123 @@
+"""Arrow tables and Polars frames."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gpumixgb.device import Array
+from gpumixgb.table.base import Gather, Table
+from gpumixgb.table.blank import kept_rows
+from gpumixgb.table.column import Column
+from gpumixgb.table.encode import encode, encode_arrow
+from gpumixgb.table.extend import extend_arrow, plain
+
+
+class ArrowTable(Table):
+    """An Arrow table."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._table = table
+        self.names, self.n_rows = list(table.column_names), table.num_rows
+
+    def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
+        return encode_arrow(self.names[position], self._extended(position, extra), as_levels)
+
+    def arrow(self, position: int, rows: Array) -> pa.Array:
+        return whole(_take(self._table.column(position), rows))
+
+    def _extended(self, position: int, extra: Any) -> pa.ChunkedArray:
+        column = self._table.column(position)
+        if extra is None:
+            return column
+        return extend_arrow(column, extra if isinstance(extra, pa.Array) else pa.array(extra))
+
+    def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
+        columns = [pa.array(values) for values in lead.values()]
+        fields = [pa.field(name, pa.int64()) for name in lead]
+        for position, field in enumerate(self._table.schema):
+            picks, extra = changed.get(position, (rows, None))
+            column = self._extended(position, extra)
+            columns.append(column if picks is None else _take(column, picks))
+            fields.append(field.with_type(column.type))
+        schema = self._table.schema  # Its metadata may describe the rows and the types.
+        return pa.table(
+            columns, pa.schema(fields, schema.metadata if rows is None and fields == list(schema) else None)
+        )
+
+    def select(self, positions: Sequence[int]) -> Table:
+        return ArrowTable(self._table.select(list(positions)))
+
+    def blank(self, gaps: Mapping[int, Array]) -> Any:
+        table = self._table
+        for at, mask in gaps.items():
+            table = table.set_column(
+                at, table.field(at).with_nullable(True), _take(table[at], kept_rows(mask))
+            )
+        return table
+
+
+def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _take(column: pa.ChunkedArray, rows: np.ndarray | pa.Array) -> pa.ChunkedArray:
+    # Arrow has no `take` for views.
+    views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    return column.cast(views.get(column.type, column.type)).take(rows).cast(column.type)
+
+
+class PolarsTable(Table):
+    """A Polars frame."""
+
+    def __init__(self, frame: Any, polars: Any) -> None:
+        self._frame, self._polars = frame.clone(), polars
+        self.names, self.n_rows = list(frame.columns), len(frame)
+
+    def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
+        series, polars = self._extended(position, extra), self._polars
+        if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
+            return encode(series.name, pd.Series(series.to_list(), dtype=object), as_levels)
+        if series.dtype == polars.Enum:
+            dtype = pd.CategoricalDtype(series.dtype.categories.to_list(), ordered=True)
+            codes = series.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
+            return encode(series.name, pd.Series(pd.Categorical.from_codes(codes, dtype=dtype)))
+        if series.dtype == polars.Categorical:  # Its codes depend on what else the process has read.
+            series, as_levels = series.cast(polars.String), True
+        return encode_arrow(series.name, series.to_arrow(), as_levels)
+
+    def arrow(self, position: int, rows: Array) -> pa.Array:
+        series = self._frame.to_series(position).gather(rows)
+        return (
+            series.cast(self._polars.String) if series.dtype == self._polars.Categorical else series
+        ).to_arrow()
+
+    def _extended(self, position: int, extra: Any) -> Any:
+        series, polars = self._frame.to_series(position), self._polars
+        if extra is None:
+            return series
+        extra, kind = plain(extra if isinstance(extra, pa.Array) else pa.array(extra)), series.dtype
+        coded = kind in (polars.Categorical, polars.Enum)
+        column = pa.chunked_array([(series.cast(polars.String) if coded else series).to_arrow()])
+        series = polars.from_arrow(extend_arrow(column, extra)).alias(series.name)
+        if kind == polars.Enum:
+            kind = polars.Enum(dict.fromkeys([*kind.categories, *extra.unique().to_pylist()]))
+        return series.cast(kind) if coded else series
+
+    def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
+        polars = self._polars
+        columns = [polars.Series(name, values) for name, values in lead.items()]
+        for position in range(len(self.names)):
+            picks, extra = changed.get(position, (rows, None))
+            series = self._extended(position, extra)
+            columns.append(series if picks is None else series.gather(picks))
+        return polars.DataFrame({series.name: series for series in columns})
+
+    def select(self, positions: Sequence[int]) -> Table:
+        return PolarsTable(self._frame[:, list(positions)], self._polars)
+
+    def blank(self, gaps: Mapping[int, Array]) -> Any:
+        changed = {position: Gather(self._polars.Series(kept_rows(mask))) for position, mask in gaps.items()}
+        return self.build(changed, None, {})

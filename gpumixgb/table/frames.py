@@ -1,0 +1,110 @@
+"""pandas and cuDF frames."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gpumixgb.device import Array, Device
+from gpumixgb.errors import InputError
+from gpumixgb.table.arrow import whole
+from gpumixgb.table.base import Gather, Table
+from gpumixgb.table.blank import blank_series
+from gpumixgb.table.column import Column
+from gpumixgb.table.encode import encode
+from gpumixgb.table.extend import extend_series
+
+
+class FrameTable(Table):
+    """A pandas or cuDF frame."""
+
+    def __init__(self, frame: Any, library: Any) -> None:
+        self._library = library
+        self._columns, self._index = frame.columns.copy(), frame.index.copy()
+        self.names, self.n_rows = frame.columns.tolist(), len(frame)
+        # Positions as labels and as index: duplicates in either then cannot misalign an assignment.
+        # A deep copy, since copy-on-write does not see writes to the arrays behind a frame.
+        self._body = frame.reset_index(drop=True).copy()
+        self._body.columns = pd.RangeIndex(len(self.names))
+        self._allows_duplicates, self._restored = True, {}
+        if library is not pd:
+            self.device = Device(import_module("cupy").cuda.Device().id)
+            return
+        # pandas gathers no rows under a ban on duplicate labels or in a foreign byte order,
+        # and may widen a sparse column when it does.
+        self._allows_duplicates = frame.flags.allows_duplicate_labels
+        self._body.flags.allows_duplicate_labels = True
+        for position, dtype in enumerate(frame.dtypes):
+            if isinstance(dtype, np.dtype) and not dtype.isnative:
+                self._restored[position] = dtype
+                self._body[position] = self._body[position].astype(dtype.newbyteorder())
+            elif isinstance(dtype, pd.SparseDtype):
+                self._restored[position] = dtype
+
+    def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
+        return encode(self.names[position], self._extended(position, extra), as_levels)
+
+    def arrow(self, position: int, rows: Array) -> pa.Array:
+        series = self._body[position].take(rows)
+        if self._library is not pd:
+            return series.to_arrow()
+        series = series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series
+        return whole(pa.array(series, from_pandas=True))
+
+    def check_index(self, other: Any, what: str) -> None:
+        if isinstance(other, self._library.Series | self._library.DataFrame) and not other.index.equals(
+            self._index
+        ):
+            raise InputError(f"{what} has another index than the table. Reindex it, or pass a plain array.")
+
+    def _extended(self, position: int, extra: Any) -> Any:
+        series = self._body[position]
+        if isinstance(extra, pa.Array):
+            return extend_series(series, extra, self._library)
+        if extra is None:
+            return series
+        return self._library.concat(
+            [series, self._library.Series(extra).astype(series.dtype)], ignore_index=True
+        )
+
+    def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
+        frame = self._body.copy() if rows is None else self._body.take(rows).reset_index(drop=True)
+        for position, (picks, extra) in changed.items():
+            frame[position] = self._extended(position, extra).take(picks).reset_index(drop=True)
+        if self._restored:
+            frame = frame.astype(self._restored)
+        if lead:
+            frame = self._library.concat([self._library.DataFrame(dict(lead)), frame], axis=1)
+        frame.columns = self._labels(list(lead))
+        if rows is None:
+            frame.index = self._index.copy()
+        if not self._allows_duplicates:
+            frame.flags.allows_duplicate_labels = False
+        return frame
+
+    def select(self, positions: Sequence[int]) -> Table:
+        frame = self._body[list(positions)]
+        frame.columns, frame.index = self._columns.take(list(positions)), self._index
+        return FrameTable(frame, self._library)
+
+    def blank(self, gaps: Mapping[int, Array]) -> Any:
+        blanked = copy(self)
+        blanked._body, blanked._restored = self._body.copy(), dict(self._restored)
+        for position, mask in gaps.items():
+            series = self._body[position]
+            if self._library is pd:
+                blanked._body[position] = blank_series(series, mask)
+                blanked._restored.pop(position, None)
+            else:
+                blanked._body[position] = series.mask(self._library.Series(mask))
+        return blanked.build({}, None, {})
+
+    def _labels(self, lead: Sequence[str]) -> pd.Index:
+        labels = self._columns.copy()
+        for name in reversed(lead):
+            labels = labels.insert(0, name)
+        return labels
