@@ -32,6 +32,7 @@ print(time.perf_counter() - began)
 INTERFACES = (
     *("import", "import-impute", "help", "first-call", "command-csv", "command-parquet"),
     *("impute", "item", "long", "pool", "analysis"),
+    *("fit", "load", "transform", "transform-row", "impute-row"),
 )
 _TABLE_FREE = INTERFACES[:3]
 
@@ -71,7 +72,7 @@ def interfaces(
         if name in names:
             results.add("steps", {"step": name, **_repeat(partial(_process, words, rules.limit), rules)})
     for rows in sizes:
-        table = Case(partial(nonlinear, rows, 11, [0, 0, 0, 3]), rate=0.3).problem().table
+        table = Case(partial(nonlinear, rows, 20, [0, 0, 0, 3]), rate=0.3).problem().table
         with TemporaryDirectory(prefix="speed-") as folder:
             for device in devices:
                 timers = _timers(table, device, Path(folder), rules.limit)
@@ -83,6 +84,15 @@ def interfaces(
 def _timers(table: pd.DataFrame, device: str, folder: Path, limit: float) -> Mapping[str, Timer]:
     impute = partial(gm.impute, table, seed=1, device=device)
     imputed = cache(impute)
+    fit = partial(gm.Imputer(seed=1, device=device).fit, table)
+    row = table[table.isna().sum(axis=1) == table.isna().sum(axis=1).max()][:1]
+
+    @cache
+    def saved() -> Path:
+        fit().save(folder / "model")
+        return folder / "model"
+
+    loaded = cache(lambda: gm.load(saved(), device))
 
     def file(kind: str) -> Path:
         if not (path := folder / f"in.{kind}").exists():
@@ -94,8 +104,8 @@ def _timers(table: pd.DataFrame, device: str, folder: Path, limit: float) -> Map
         options = ["-o", output, "--seed", "1", "--device", device, "--no-progress"]
         return _process(["-m", "gpumixgb", "impute", file(kind), *options], limit)
 
-    def on_result(use: Callable[[Any], object]) -> Timer:
-        return lambda: _call(partial(use, imputed()), device)()
+    def on_result(use: Callable[[Any], object], result: Callable[[], object] = imputed) -> Timer:
+        return lambda: _call(partial(use, result()), device)()
 
     return {
         "first-call": lambda: float(_python(["-c", _FIRST_CALL, file("parquet"), device], limit)),
@@ -106,6 +116,11 @@ def _timers(table: pd.DataFrame, device: str, folder: Path, limit: float) -> Map
         "long": on_result(lambda imp: imp.long()),
         "pool": on_result(lambda imp: imp.pool(_FORMULA).table),
         "analysis": _call(partial(impute, analysis=_FORMULA), device),
+        "fit": _call(fit, device),
+        "load": on_result(gm.load, saved),
+        "transform": on_result(lambda imputer: imputer.transform(table), loaded),
+        "transform-row": on_result(lambda imputer: imputer.transform(row), loaded),
+        "impute-row": on_result(lambda imputer: list(imputer.impute(row)), loaded),
     }
 
 
