@@ -34,6 +34,11 @@ def gather(values: Array, rows: Array, hidden: Collection[int]) -> Array:
     return block
 
 
+class _Booster(xgboost.Booster):
+    def _assign_dmatrix_features(self, data: xgboost.DMatrix) -> None:
+        """XGBoost would decode every column's type in Python at each round. All fits share one layout."""
+
+
 class Trainer:
     """Holds what all fits share: the parameters, and the bin edges, which are sketched once."""
 
@@ -83,7 +88,7 @@ class Trainer:
         if has_margin:
             params["base_score"] = 0.5 if classes else 0.0
         # `xgboost.train` would add callbacks to each round, and a copy of the model at the end.
-        booster = xgboost.Booster(params, [data] if held_out is None else [data, held_out])
+        booster = _Booster(params, [data] if held_out is None else [data, held_out])
         if held_out is None:
             for done in range(rounds):
                 self._check()
