@@ -2,7 +2,7 @@
 FROM python:3.12-slim
 
 # cuda12 is for drivers older than 580. LightGBM, which the benchmarks compare with, needs libgomp.
-ARG EXTRAS=cuda13,files,bench
+ARG EXTRAS=cuda13,files,dask,bench
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libgomp1 \
     && rm -rf /var/lib/apt/lists/* \

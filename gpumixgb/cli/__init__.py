@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gpumixgb import __version__
+from gpumixgb.cli.apply import apply
 from gpumixgb.cli.compare import compare
 from gpumixgb.cli.doctor import doctor
 from gpumixgb.cli.impute import example, impute
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (impute, pool, report, compare, example, doctor):
+for command in (impute, apply, pool, report, compare, example, doctor):
     app.command()(command)
 
 

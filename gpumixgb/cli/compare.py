@@ -19,7 +19,7 @@ _SHOWN = ["nrmse", "pfc", "ks_imputed", "max_ks", "energy", "correlation", "seco
 
 
 def compare(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help=f"A {shared.READ} file.")],
+    file: shared.Input,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", readable=False, help="Write a row for each run here."),
@@ -42,9 +42,9 @@ def compare(
     ] = None,
     permutations: Annotated[int | None, option("For each p-value; 0 for none. Default: 999.", "N")] = None,
     projections: Annotated[int | None, option("For the joint distances. Default: 1000.", "N")] = None,
-    seed: Annotated[int | None, option("Makes the run repeatable. Default: a new one, shown.", "N")] = None,
+    seed: shared.Seed = None,
     device: shared.Device = None,
-    progress: Annotated[bool, option("Whether to draw a progress bar. Default: yes.")] = True,
+    progress: shared.Progress = True,
     sep: shared.Sep = None,
     decimal: shared.Decimal = ".",
     encoding: shared.Encoding = "utf-8",

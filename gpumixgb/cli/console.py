@@ -34,6 +34,9 @@ def plain_messages() -> Iterator[None]:
         _fail(str(error))
     except MemoryError as error:
         _fail(f"Out of memory ({error}). Use fewer rows or columns, or a device with more memory.")
+    except KeyboardInterrupt:
+        typer.echo("Interrupted.", err=True)
+        raise typer.Exit(130) from None
     finally:
         log.removeHandler(notes)
 

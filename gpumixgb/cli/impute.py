@@ -10,19 +10,12 @@ import typer
 import gpumixgb as gm
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import note, plain_messages, show_rows
-from gpumixgb.cli.options import given, names, option
+from gpumixgb.cli.options import each, given, names, option
 from gpumixgb.files.formats import Dialect
-from gpumixgb.options import INITIAL_FILLS, METHODS
+from gpumixgb.options import INITIAL_FILLS
 
 if TYPE_CHECKING:
     from gpumixgb.files.jobs import Imputed
-
-Output = Annotated[
-    Path,
-    typer.Option(
-        "--output", "-o", metavar="FILE", readable=False, help="A .csv, .tsv, .parquet or .xlsx file."
-    ),
-]
 
 
 class PmmType(Enum):
@@ -34,32 +27,53 @@ class PmmType(Enum):
 
 
 def impute(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help=f"A {shared.READ} file.")],
-    output: Output,
-    original: Annotated[
-        bool,
-        typer.Option("--original", help="Write the rows with gaps first, as .imp 0, for R's mice::as.mids."),
-    ] = False,
-    m: Annotated[
-        int | None, typer.Option("--m", "-m", metavar="N", help="Completed tables. Default: 5.")
+    file: shared.Input,
+    output: shared.Output,
+    original: shared.Original = False,
+    save_model: Annotated[
+        Path | None, typer.Option(metavar="FILE", readable=False, help="Keep the model here, for `apply`.")
     ] = None,
-    maxit: Annotated[int | None, option("Passes over the columns.", "N")] = None,
-    seed: Annotated[int | None, option("Makes the run repeatable. Default: a new one, shown.", "N")] = None,
+    m: shared.M = None,
+    maxit: shared.Maxit = None,
+    seed: shared.Seed = None,
     device: shared.Device = None,
-    method: Annotated[str | None, option(f"One of {', '.join(METHODS)}. Default: the first.", "NAME")] = None,
-    analysis: Annotated[str | None, option("The model to impute for, as 'y ~ x * g'.", "FORMULA")] = None,
-    family: Annotated[str | None, option("That model's family: gaussian or binomial.", "NAME")] = None,
-    columns: Annotated[list[str] | None, names("Fill only these columns.")] = None,
-    exclude: Annotated[list[str] | None, names("Neither fill nor use these columns.")] = None,
+    method: shared.Method = None,
+    analysis: shared.Analysis = None,
+    family: shared.Family = None,
+    columns: shared.Columns = None,
+    exclude: shared.Exclude = None,
     categorical: shared.Categorical = None,
+    predictors: Annotated[
+        list[str] | None, each("What may predict: 'a,b' for all columns, or 'y=a,b' for one.", "[NAME=]NAMES")
+    ] = None,
+    where: Annotated[
+        list[str] | None, each("Fill a column only where true: 'pay=age > 15'.", "NAME=TEST")
+    ] = None,
+    bounds: Annotated[
+        list[str] | None, each("Limit what is filled: age=18:99, age=18:.", "NAME=LOW:HIGH")
+    ] = None,
+    derived: Annotated[
+        list[str] | None, each("Compute a column's gaps: 'bmi=kg/m**2'.", "NAME=FORMULA")
+    ] = None,
+    by: Annotated[list[str] | None, names("Impute within the groups that these columns make.")] = None,
+    delta: Annotated[list[str] | None, each("Add to what is filled: income=-500.", "NAME=AMOUNT")] = None,
     bootstrap: Annotated[bool | None, option("Whether each imputation resamples the rows.")] = None,
     pmm_type: Annotated[PmmType | None, option("The type of predictive mean matching.")] = None,
     pmm_k: Annotated[int | None, option("The nearest donors to draw from.", "N")] = None,
     pmm_link: Annotated[str | None, option("Match two-level columns on prob or logit.", "SCALE")] = None,
     initial: Annotated[str | None, option(f"The first fill: {', '.join(INITIAL_FILLS)}.", "NAME")] = None,
-    nrounds: Annotated[int | None, option("Boosting rounds, or the trees in a forest.", "N")] = None,
+    nrounds: Annotated[
+        str | None, option("Boosting rounds, or a forest's trees. cv chooses them.", "N|cv")
+    ] = None,
     xgb_params: Annotated[str | None, option("""XGBoost's parameters, as '{"eta": 0.1}'.""", "JSON")] = None,
-    progress: Annotated[bool, option("Whether to draw a progress bar. Default: yes.")] = True,
+    progress: shared.Progress = True,
+    checkpoint: Annotated[
+        Path | None, option("Keep the chains here, to go on after a stop.", "FOLDER")
+    ] = None,
+    scheduler: Annotated[
+        str | None, option("Run the chains on this Dask scheduler's workers.", "ADDRESS")
+    ] = None,
+    gpus: Annotated[str | None, option("Share the chains among these local GPUs, as 0,1.", "LIST")] = None,
     sep: shared.Sep = None,
     decimal: shared.Decimal = ".",
     encoding: shared.Encoding = "utf-8",
@@ -77,18 +91,25 @@ def impute(
     options = given(m=m, maxit=maxit, seed=seed, device=device, method=method, progress=progress)
     options |= given(analysis=analysis, family=family, columns=columns, exclude=exclude)
     options |= given(categorical=categorical, bootstrap=bootstrap, pmm_k=pmm_k, pmm_link=pmm_link)
-    options |= given(initial=initial, nrounds=nrounds, xgb_params=_json_object(xgb_params))
+    options |= given(initial=initial, nrounds=_rounds(nrounds), xgb_params=_json_object(xgb_params))
+    options |= given(predictors=predictors, where=where, bounds=bounds, derived=derived, by=by, delta=delta)
+    options |= given(checkpoint=checkpoint, scheduler=scheduler, gpus=gpus)
     if pmm_type is not None:
         options["pmm_type"] = None if pmm_type is PmmType.NONE else int(pmm_type.value)
     with plain_messages():
         from gpumixgb.files.jobs import impute_file
 
         dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format, sheet, catalog)
-        _summarise(impute_file(file, output, dialect, original, **options), output)
+        done = impute_file(file, output, dialect, original, save_model, **options)
+        summarise(done, output)
+    if nrounds == "cv" and (chosen := done.imputations.settings["nrounds"]):
+        typer.echo(f"Rounds chosen: {', '.join(f'{name!r} {count}' for name, count in chosen.items())}.")
+    if save_model is not None:
+        typer.echo(f"Saved the model to {typer.format_filename(save_model)}. It holds values from the input.")
 
 
 def example(
-    output: Output,
+    output: shared.Output,
     rows: Annotated[int, typer.Option(metavar="N", help="The number of rows.")] = 1000,
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same table.")] = 0,
 ) -> None:
@@ -98,6 +119,13 @@ def example(
 
         write_frame(gm.example_table(rows=rows, seed=seed), output)
     typer.echo(f"Wrote {rows:,} rows to {typer.format_filename(output)}.")
+
+
+def _rounds(text: str | None) -> int | str | None:
+    try:
+        return text if text is None or text == "cv" else int(text)
+    except ValueError:
+        raise typer.BadParameter("give a whole number, or cv.", param_hint="--nrounds") from None
 
 
 def _json_object(text: str | None) -> dict[str, Any] | None:
@@ -112,7 +140,7 @@ def _json_object(text: str | None) -> dict[str, Any] | None:
     return value
 
 
-def _summarise(done: "Imputed", output: Path) -> None:
+def summarise(done: "Imputed", output: Path) -> None:
     imp = done.imputations
     rows = [["column", "read as", "cells filled"]]
     for name, kind in done.kinds.items():

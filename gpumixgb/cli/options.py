@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from gpumixgb.options import METHODS
+
 
 def option(help: str, metavar: str | None = None) -> Any:
     return typer.Option(help=help, metavar=metavar, show_default=False)
@@ -14,8 +16,32 @@ def names(help: str) -> Any:
     return option(f"{help} Repeat the option, or put commas between names.", "NAMES")
 
 
-READ = "CSV, TSV, Parquet, Excel, Stata, SPSS or SAS"
+def each(help: str, metavar: str) -> Any:
+    return option(f"{help} Repeatable.", metavar)
 
+
+Input = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A CSV, TSV, Parquet, Excel, Stata, SPSS or SAS file.")
+]
+Output = Annotated[
+    Path,
+    typer.Option(
+        "--output", "-o", metavar="FILE", readable=False, help="A .csv, .tsv, .parquet or .xlsx file."
+    ),
+]
+Original = Annotated[
+    bool, typer.Option("--original", help="Write the rows with gaps first, as .imp 0, for R's mice::as.mids.")
+]
+
+M = Annotated[int | None, typer.Option("--m", "-m", metavar="N", help="Completed tables. Default: 5.")]
+Maxit = Annotated[int | None, option("Passes over the columns.", "N")]
+Seed = Annotated[int | None, option("Makes the run repeatable. Default: a new one, shown.", "N")]
+Method = Annotated[str | None, option(f"One of {', '.join(METHODS)}. Default: the first.", "NAME")]
+Analysis = Annotated[str | None, option("The model to impute for, as 'y ~ x * g'.", "FORMULA")]
+Family = Annotated[str | None, option("That model's family: gaussian or binomial.", "NAME")]
+Columns = Annotated[list[str] | None, names("Fill only these columns.")]
+Exclude = Annotated[list[str] | None, names("Neither fill nor use these columns.")]
+Progress = Annotated[bool, option("Whether to draw a progress bar. Default: yes.")]
 Device = Annotated[str | None, option("auto (the default), cuda, cuda:N or cpu.", "DEVICE")]
 Categorical = Annotated[list[str] | None, names("Columns whose values are labels, not amounts.")]
 
@@ -27,10 +53,7 @@ Encoding = Annotated[str, option("The input's encoding. Default: utf-8.", "NAME"
 SkipRows = Annotated[
     int, typer.Option(min=0, metavar="N", show_default=False, help="Lines above the header.")
 ]
-Na = Annotated[
-    list[str] | None,
-    option("A word or code for a gap, as -99, in any column. Repeatable.", "WORD"),
-]
+Na = Annotated[list[str] | None, each("A word or code for a gap, as -99, in any column.", "WORD")]
 DateFormat = Annotated[
     str | None, option("The form of dates that are not ISO 8601, as '%d/%m/%Y'.", "FORMAT")
 ]

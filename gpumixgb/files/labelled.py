@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpumixgb.errors import InputError
+from gpumixgb.files.fitted import Fitted
 from gpumixgb.files.formats import Dialect, Format, format_of, library
 from gpumixgb.files.source import Source, distinct
 from gpumixgb.files.spelling import spell
@@ -31,7 +32,7 @@ _DATES = ["MOYR", "QYR", "WKYR", "MONYY", "YYMON", "YYQ", "WORDDATE", "NLDATE"]
 _STATA_DATE, _STATA_TIME = re.compile(r"%-?t?d"), re.compile(r"%-?t[cC]")
 
 
-def read_labelled(path: Path, dialect: Dialect, as_text: AsText) -> Source:
+def read_labelled(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted) -> Source:
     """Declared missing codes are gaps, and a column whose codes all have labels is a category."""
     frame, meta, labelled = _load(path, dialect)
     cells = []
@@ -40,13 +41,21 @@ def read_labelled(path: Path, dialect: Dialect, as_text: AsText) -> Source:
         if meta.readstat_variable_types[name] == "float" and pa.types.is_floating(column.type):
             column = column.cast(pa.float32())
         cells.append(pa.chunked_array([[name], _spelled(column, dialect.decimal)], pa.large_string()))
-    source = from_cells(cells, dialect, lambda names: [*as_text(names), *labelled], None)
+    # A model knows a column by its labels or by its codes, whichever of them these rows use.
+    by_label: dict[Any, bool] = {
+        name: not set(labels.values()).isdisjoint(fitted[name].to_pylist())
+        for name, labels in labelled.items()
+        if name in fitted
+    }
+    fitted = {name: values[:0] if by_label.get(name) else values for name, values in fitted.items()}
+    source = from_cells(cells, dialect, lambda names: [*as_text(names), *labelled], fitted, None)
     assert source.spelled is not None
     views = [source.table, source.stored, source.spelled]
     for name, labels in labelled.items():
         position = source.table.column_names.index(name)
         ordered = meta.variable_measure.get(name) == "ordinal"
-        columns = _with_labels(name, [view[position] for view in views], labels, ordered, dialect.na or [])
+        columns = [view[position] for view in views]
+        columns = _with_labels(name, columns, labels, ordered, dialect.na or [], by_label.get(name))
         views = [view.set_column(position, name, column) for view, column in zip(views, columns, strict=True)]
     return Source(views[0], views[1], views[2])
 
@@ -89,20 +98,30 @@ def _spelled(column: pa.Array, decimal: str = ".") -> pa.Array:
 
 
 def _with_labels(
-    name: str, views: list[pa.ChunkedArray], labels: dict[Any, str], ordered: bool, na: list[str]
+    name: str,
+    views: list[pa.ChunkedArray],
+    labels: dict[Any, str],
+    ordered: bool,
+    na: list[str],
+    by_label: bool | None,
 ) -> list[pa.ChunkedArray]:
-    """A column's three views, as categories in the order of their codes if every code in use has a label."""
+    """A column's three views, as categories in the order of their codes if every code in use has a label.
+
+    `by_label` overrules that.
+    """
     # Stata and SAS label their missing codes under letters, which stand beside the numbers.
     in_order = sorted(labels, key=lambda code: (isinstance(code, str), code))
     words = {_spelled(pa.array([code]))[0].as_py(): labels[code] for code in in_order}
     codes = without(views[-1], [code for code, word in words.items() if word in na])
     used = set(codes.unique().drop_null().to_pylist())
     words = {code: word or code for code, word in words.items() if code in used}
-    if words and len(words) == len(used):
+    if by_label:
+        words |= {code: code for code in sorted(used - words.keys())}
+    if words and len(words) == len(used) and by_label is not False:
         positions = pc.index_in(codes, pa.array(words, codes.type)).combine_chunks()
         levels = pa.DictionaryArray.from_arrays(positions, distinct(words.values()), ordered=ordered)
         return [pa.chunked_array([levels])] * len(views)
-    if words:
+    if words and by_label is None:
         log.warning(
             "%r keeps its codes, as only some have labels: %s. If one marks a gap, give its label to --na; "
             "if all are levels, name the column in --categorical.",

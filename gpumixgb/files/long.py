@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from gpumixgb.device import to_host
 from gpumixgb.errors import InputError
+from gpumixgb.files.parquet import retyped
+from gpumixgb.files.spelling import spell
 
 if TYPE_CHECKING:
     from gpumixgb.imputations import Imputations
@@ -39,12 +41,10 @@ def long_tables(
     With `original`, those cells come first, as `.imp` 0.
     """
     filled = {name: _gaps_and_donors(imputations, name) for name in names if imputations.filled.get(name)}
-    schema, ids = long_schema(own.schema), np.arange(1, len(own) + 1)
-    if original:
-        yield pa.Table.from_arrays([np.zeros_like(ids), ids, *own.columns], schema=schema)
+    ids = np.arange(1, len(own) + 1)
     for chain in range(len(imputations)):
         made = imputations[chain] if None in filled.values() else None
-        columns = [np.full(len(own), chain + 1), ids]
+        columns = []
         for name, column in zip(names, own.columns, strict=True):
             if (donated := filled.get(name)) is not None:
                 rows = ids - 1
@@ -53,7 +53,12 @@ def long_tables(
             elif name in filled and made is not None:
                 column = _with_new_values(column, made[name])
             columns.append(column)
-        yield pa.Table.from_arrays(columns, schema=schema)
+        schema = long_schema(retyped(own.schema, [column.type for column in columns]))
+        if original and not chain:
+            yield pa.Table.from_arrays(
+                [np.zeros_like(ids), ids, *map(_like, own.columns, columns)], schema=schema
+            )
+        yield pa.Table.from_arrays([np.full_like(ids, chain + 1), ids, *columns], schema=schema)
 
 
 def _gaps_and_donors(imputations: "Imputations", name: str) -> tuple[np.ndarray, np.ndarray] | None:
@@ -71,6 +76,15 @@ def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
 
 
 def _with_new_values(column: pa.ChunkedArray, completed: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The completed column in the type of the file's own, which keeps its observed spellings."""
-    completed = completed.cast(column.type)
-    return pc.coalesce(column, completed) if pa.types.is_large_string(column.type) else completed
+    """The completed column. Observed text keeps its spelling; another type widens only where it must."""
+    if pa.types.is_large_string(column.type) and column.null_count < len(column):
+        return pc.coalesce(column, spell(completed))
+    if pa.types.is_dictionary(completed.type) and completed.type.value_type == column.type:
+        return completed.cast(column.type)  # Parquet stores numbered categories as plain values.
+    return completed
+
+
+def _like(column: pa.ChunkedArray, completed: pa.ChunkedArray) -> pa.ChunkedArray:
+    if column.null_count == len(column):
+        return pa.chunked_array([pa.nulls(len(column), completed.type)])
+    return column.cast(completed.type)

@@ -16,23 +16,33 @@ from gpumixgb.files.spelling import refuse_unspellable, write_text
 from gpumixgb.files.xlsx import refuse_oversized, write_xlsx
 
 
-def check_output(path: Path, source: Path | None = None) -> Format:
-    """Refuse a path that cannot be written or that leads to the input, and give its format."""
+def check_output(path: Path, source: Path | None = None, **others: Path | None) -> Format:
+    """As `check_target`, for a table. It gives the format."""
+    check_target(path, "output", input=source, **others)
+    format = format_of(path, WRITTEN)
+    if format is Format.XLSX:
+        library("xlsxwriter")
+    return format
+
+
+def check_target(path: Path, role: str, **others: Path | None) -> None:
+    """Refuse a path that cannot be written, or that leads to one of the `others`, which go by their roles."""
     target = Path(os.path.realpath(path))
     with _naming(path):
         if target.exists() and not target.is_file():
-            raise InputError(f"The output {str(path)!r} is a folder or a device. Name a file.")
-        if source is not None and source.exists() and target.exists() and target.samefile(source):
-            raise InputError(f"The output {str(path)!r} is the input file. Name another file.")
-        format = format_of(path, WRITTEN)
-        if format is Format.XLSX:
-            library("xlsxwriter")
+            raise InputError(f"The {role} {str(path)!r} is a folder or a device. Name a file.")
+        for name, other in others.items():
+            if other is not None and _same(target, Path(os.path.realpath(other))):
+                raise InputError(f"The {role} {str(path)!r} is the {name} too. Name another file.")
         if not target.parent.is_dir():
-            raise InputError(f"The output's folder {str(target.parent)!r} does not exist. Make it first.")
+            raise InputError(f"The {role}'s folder {str(target.parent)!r} does not exist. Make it first.")
         if target.exists() and not os.access(target, os.W_OK):
-            raise InputError(f"The output {str(path)!r} is read-only. Name another file.")
+            raise InputError(f"The {role} {str(path)!r} is read-only. Name another file.")
         _new_draft(target).unlink()
-    return format
+
+
+def _same(one: Path, other: Path) -> bool:
+    return one == other or (one.exists() and other.exists() and one.samefile(other))
 
 
 def check_holds(format: Format, table: pa.Table, rows: int) -> None:

@@ -62,6 +62,16 @@ def stackable(metadata: dict | None, described: dict | None, labels: list[str]) 
     return {**(metadata or {}), b"pandas": json.dumps(described).encode()}
 
 
+def retyped(schema: pa.Schema, types: list[pa.DataType]) -> pa.Schema:
+    """The schema with these types, and with no pandas description of a column whose type has changed."""
+    changed = {field.name for field, type in zip(schema, types, strict=True) if field.type != type}
+    metadata, described = schema.metadata, schema.pandas_metadata
+    if changed and described:
+        described["columns"] = [own for own in described["columns"] if own["field_name"] not in changed]
+        metadata = {**metadata, b"pandas": json.dumps(described).encode()}
+    return pa.schema(map(pa.Field.with_type, schema, types), metadata)
+
+
 def write_parquet(tables: Iterable[pa.Table], path: Path) -> None:
     """Write tables of one schema, one below the other."""
     tables = iter(tables)

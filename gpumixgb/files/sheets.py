@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpumixgb.errors import InputError
+from gpumixgb.files.fitted import Fitted
 from gpumixgb.files.formats import Dialect, library
 from gpumixgb.files.source import Source
 from gpumixgb.files.text import AsText, from_cells
 
 
-def read_sheet(path: Path, dialect: Dialect, as_text: AsText) -> Source:
+def read_sheet(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted) -> Source:
     calamine = library("python_calamine")
     try:
         with calamine.CalamineWorkbook.from_path(path) as book:
@@ -33,7 +34,7 @@ def read_sheet(path: Path, dialect: Dialect, as_text: AsText) -> Source:
         pa.chunked_array([[_spelled(cell, dialect.decimal) for cell in column]], pa.large_string())
         for column in zip(*rows[dialect.skip_rows :], strict=True)
     ]
-    return from_cells(cells, dialect, as_text, lambda: [pc.equal(column, "NA") for column in cells])
+    return from_cells(cells, dialect, as_text, fitted, lambda: [pc.equal(column, "NA") for column in cells])
 
 
 def _chosen(names: list[str], name: str | None, load: Callable[[str], Any]) -> Any:

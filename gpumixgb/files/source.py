@@ -1,5 +1,6 @@
 """A file's table, as the library gets it and as it is written back."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -38,6 +39,17 @@ def listed(given: Iterable[str], names: Sequence[str]) -> list[str]:
     """The names in an option's values. A value is split at its commas unless it is a column's name."""
     parts = ([value] if value in names else map(str.strip, value.split(",")) for value in given)
     return [name for part in parts for name in part]
+
+
+def kind_of(type: pa.DataType) -> str:
+    """A type in a word."""
+    if pa.types.is_dictionary(type):
+        return "category"
+    if pa.types.is_floating(type):
+        return "number"
+    if pa.types.is_integer(type):
+        return "integer"
+    return "text" if "string" in str(type) else re.split(r"[\W\d]", str(type))[0]
 
 
 def as_categories(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from gpumixgb.errors import InputError
 from gpumixgb.files.cells import SKIP_REMEDY, read_cells, unquoted
+from gpumixgb.files.fitted import Fitted, is_text, typed, unseen
 from gpumixgb.files.formats import Dialect
 from gpumixgb.files.long import IMP
 from gpumixgb.files.misread import refuse_misread
@@ -36,22 +37,31 @@ _MOST_LEVELS_COMPARED = 1000
 
 @dataclass
 class _Column:
-    """`raw` is the file's text, `cells` the same trimmed, with null gaps; `values` is None for text."""
+    """`raw` is the file's text, `cells` the same trimmed, with null gaps; `values` is None for text.
+
+    `known` has a model's values of the column.
+    """
 
     position: int
     header: str
     raw: pa.ChunkedArray
     cells: pa.ChunkedArray
     values: pa.ChunkedArray | None
+    known: pa.Array | None
 
 
-def read_text(path: Path, dialect: Dialect, as_text: AsText) -> Source:
+def read_text(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted) -> Source:
     """Read a CSV or TSV file."""
-    return from_cells(read_cells(path, dialect), dialect, as_text, partial(unquoted, "NA", path, dialect))
+    unquoted_na = partial(unquoted, "NA", path, dialect)
+    return from_cells(read_cells(path, dialect), dialect, as_text, fitted, unquoted_na)
 
 
 def from_cells(
-    cells: list[pa.ChunkedArray], dialect: Dialect, as_text: AsText, unquoted_na: _Unquoted | None
+    cells: list[pa.ChunkedArray],
+    dialect: Dialect,
+    as_text: AsText,
+    fitted: Fitted,
+    unquoted_na: _Unquoted | None,
 ) -> Source:
     """Read columns of strings, headers included.
 
@@ -59,16 +69,22 @@ def from_cells(
     and its gaps, where neither is guessed at.
     """
     header, raw = _split_header(cells)
+    # A model that was fitted to an array knows its columns by position.
+    known = [fitted.get(name, fitted.get(at)) for at, name in enumerate(distinct(map(str.strip, header)))]
     with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        columns = list(threads.map(partial(_column, dialect), range(len(header)), header, raw))
-    columns = _under_a_header(columns)
+        columns = list(threads.map(partial(_column, dialect), range(len(header)), header, raw, known))
+    columns = [each for each in columns if each.header.strip() or each.cells.null_count < len(each.cells)]
+    if not fitted:
+        _check_header(columns)
     names = distinct(column.header.strip() or _ROW_NAMES for column in columns)
-    junk = _empty_rows(columns) if unquoted_na else None
+    junk = _empty_rows(columns, bool(fitted)) if unquoted_na else None
     texts = {name: column for name, column in zip(names, columns, strict=True) if column.values is None}
     _settle_gap_words(texts, columns, dialect, unquoted_na)
     lenient = [*as_text(names), _ROW_NAMES]
     for name, column in texts.items():
-        if name not in lenient:
+        if column.known is not None:
+            _settle_new_levels(name, column, column.known, dialect)
+        elif name not in lenient:
             refuse_misread(name, without(column.cells, _gap_words(dialect)), dialect)
             _note_doubtful_levels(name, column.cells, dialect)
 
@@ -93,16 +109,29 @@ def _gap_words(dialect: Dialect) -> list[str]:
     return [*GAP_WORDS, *(dialect.na or [])]
 
 
-def _column(dialect: Dialect, position: int, header: str, raw: pa.ChunkedArray) -> _Column:
+def _column(
+    dialect: Dialect, position: int, header: str, raw: pa.ChunkedArray, known: pa.Array | None
+) -> _Column:
     cells = without(pc.utf8_trim_whitespace(raw), [""])
     observed = without(cells, _gap_words(dialect))
-    values = parse(observed, dialect) if observed.null_count < len(observed) else None
-    if values is not None and pa.types.is_floating(values.type):
-        # The code -99 is often written -99.0 among floats.
-        words = (word.replace(dialect.decimal, ".") for word in dialect.na or [])
-        codes = pa.array([float(word) for word in words if _is_number(word)], values.type)
-        values = blank(values, pc.or_kleene(values.is_null(nan_is_null=True), pc.is_in(values, codes)))
-    return _Column(position, header, raw, cells, values)
+    if known is None:
+        values = parse(observed, dialect) if observed.null_count < len(observed) else None
+    else:
+        values = None if is_text(known) else typed(header.strip(), observed, dialect, known.type)
+    if values is not None and (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+        values = _without_codes(values, dialect)
+    return _Column(position, header, raw, cells, values, known)
+
+
+def _without_codes(values: pa.ChunkedArray, dialect: Dialect) -> pa.ChunkedArray:
+    """The code -99 is often written -99.0."""
+    words = (word.replace(dialect.decimal, ".") for word in dialect.na or [])
+    codes = [float(word) for word in words if _is_number(word)]
+    gaps = values.is_null(nan_is_null=True)
+    if pa.types.is_floating(values.type):
+        return blank(values, pc.or_(gaps, pc.is_in(values, pa.array(codes, values.type))))
+    small = pa.array([code for code in codes if abs(code) < 2**53], pa.float64())
+    return blank(values, pc.is_in(values.cast(pa.float64(), safe=False), small)) if len(small) else values
 
 
 def _views(column: _Column, dialect: Dialect) -> tuple[pa.ChunkedArray, ...]:
@@ -110,16 +139,14 @@ def _views(column: _Column, dialect: Dialect) -> tuple[pa.ChunkedArray, ...]:
     if column.values is None:
         text = blank(column.raw, column.cells.is_null())
         return column.cells, text, text
-    if dialect.date_format and pa.types.is_timestamp(column.values.type):
+    if dialect.date_format and pa.types.is_temporal(column.values.type):
         return column.values, column.values, column.values
     text = blank(column.cells, column.values.is_null())
-    is_float = pa.types.is_floating(column.values.type)
-    return column.values, column.values, with_decimal_point(text, dialect) if is_float else text
+    return column.values, column.values, with_decimal_point(text, dialect)
 
 
-def _under_a_header(columns: list[_Column]) -> list[_Column]:
-    """The columns, less those with neither name nor value. Raises if the first line is no header."""
-    columns = [each for each in columns if each.header.strip() or each.cells.null_count < len(each.cells)]
+def _check_header(columns: list[_Column]) -> None:
+    """Raise if the first line is no header, or is the only line."""
     if not columns or not len(columns[0].cells):
         raise InputError("The file has a header but no rows.")
     names = [column.header.strip() for column in columns]
@@ -131,10 +158,9 @@ def _under_a_header(columns: list[_Column]) -> list[_Column]:
     # Positions, years and wavelengths are real names, and they rise.
     rising = len(numbers) == len(names) and all(a < b for a, b in pairwise(numbers))
     others = (each for each in columns if each.values is None)
-    typed = sum(column.values is not None for column in columns)
-    if 0 < typed <= len(numbers) and not rising and all(_holds(c.cells, c.header.strip()) for c in others):
+    parsed = sum(column.values is not None for column in columns)
+    if 0 < parsed <= len(numbers) and not rising and all(_holds(c.cells, c.header.strip()) for c in others):
         raise InputError(f"The first line holds values, not names: {', '.join(names)[:60]!r}. Add a header.")
-    return columns
 
 
 def _is_number(word: str) -> bool:
@@ -145,14 +171,14 @@ def _holds(cells: pa.ChunkedArray, word: str) -> bool:
     return pc.index(cells, pa.scalar(word, cells.type)).as_py() >= 0
 
 
-def _empty_rows(columns: list[_Column]) -> pa.ChunkedArray | None:
+def _empty_rows(columns: list[_Column], are_new: bool) -> pa.ChunkedArray | None:
     """Rows of bare separators, where a column with no other gap shows that they are no records."""
     fewest = min(column.cells.null_count for column in columns)
     if not fewest or len(columns) == 1:
         return None
     empty = reduce(pc.and_, (column.cells.is_null() for column in columns))
     count = pc.sum(empty).as_py()
-    if count == fewest:
+    if count == fewest and not (are_new and count == len(empty)):
         log.warning("Left out %d row(s) with nothing but separators.", count)
         return empty
     if count:
@@ -178,6 +204,17 @@ def _settle_gap_words(
             column.cells = blank(column.cells, gaps[column.position][-len(column.cells) :])
             if column.cells.null_count and not has_original:
                 log.warning("NA marks every other gap in the file, so it is a gap in %r too.", name)
+
+
+def _settle_new_levels(name: str, column: _Column, levels: pa.Array, dialect: Dialect) -> None:
+    """Blank the usual words for a gap unless the model has them as levels, and note other new words."""
+    new = unseen(column.cells, levels) if len(levels) else []
+    gaps = [] if "" in (dialect.na or []) else [word for word in new if word in GAP_WORDS]
+    column.cells = without(column.cells, gaps)
+    if gaps:
+        log.warning("The model has no level %r of %r, so it is read as a gap.", gaps[0], name)
+    if new := [word for word in new if word not in gaps]:
+        log.warning("%r has %d level(s) new to the model, such as %r. They are kept.", name, len(new), new[0])
 
 
 def _note_doubtful_levels(name: str, cells: pa.ChunkedArray, dialect: Dialect) -> None:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from gpumixgb.errors import InputError
 from gpumixgb.files.formats import Dialect
 
+_Parser = Callable[[pa.ChunkedArray], pa.ChunkedArray | None]
 _PROBE_ROWS = 200
 _TIMES = (pa.date32(), *(pa.timestamp(unit, zone) for zone in (None, "UTC") for unit in ("us", "ns")))
 
@@ -33,10 +34,41 @@ def with_decimal_point(cells: pa.ChunkedArray, dialect: Dialect) -> pa.ChunkedAr
 
 def parse(cells: pa.ChunkedArray, dialect: Dialect) -> pa.ChunkedArray | None:
     """The column in the first type that every cell fits, or None for text."""
-    parsers: list[Callable[[pa.ChunkedArray], pa.ChunkedArray | None]] = [partial(_numbers, dialect=dialect)]
-    if dialect.date_format:
-        parsers.append(partial(_formatted_times, format=dialect.date_format))
-    parsers += [_booleans, *(partial(_cast, type=type) for type in _TIMES)]
+    return _first(cells, [partial(_numbers, dialect=dialect), *_time_parsers(dialect), _booleans])
+
+
+def parse_as(cells: pa.ChunkedArray, dialect: Dialect, type: pa.DataType) -> pa.ChunkedArray | None:
+    """The column in this type, or in another of its sort if that one would change a value; or else None."""
+    if cells.null_count == len(cells):
+        return pa.chunked_array([pa.nulls(len(cells), type)])
+    if pa.types.is_boolean(type):
+        return _booleans(cells)
+    if pa.types.is_temporal(type):
+        values = _first(cells, _time_parsers(dialect))
+    else:
+        values = _first(cells, [partial(_numbers, dialect=dialect, codes=False)])
+        if values is not None and pa.types.is_decimal(type):
+            return _cast(with_decimal_point(cells, dialect), type) or values
+        if values is not None and pa.types.is_floating(type):
+            values = values.cast(pa.float64(), safe=False)
+    return None if values is None else _if_exact(values, type)
+
+
+def _if_exact(values: pa.ChunkedArray, type: pa.DataType) -> pa.ChunkedArray:
+    same_clock = bool(getattr(values.type, "tz", None)) == bool(getattr(type, "tz", None))
+    if values.type == type or not same_clock or (cast := _cast(values, type)) is None:
+        return values
+    # A float32 stands for its shortest spelling.
+    back = _cast(cast.cast(pa.large_string()) if type == pa.float32() else cast, values.type)
+    return cast if back is not None and back.equals(values) else values
+
+
+def _time_parsers(dialect: Dialect) -> list[_Parser]:
+    given = [partial(_formatted_times, format=dialect.date_format)] if dialect.date_format else []
+    return [*given, *(partial(_cast, type=type) for type in _TIMES)]
+
+
+def _first(cells: pa.ChunkedArray, parsers: list[_Parser]) -> pa.ChunkedArray | None:
     # Arrow is slow to refuse a whole column, so a few cells go first.
     probe = cells[:_PROBE_ROWS]
     probe = probe if probe.null_count < len(probe) else cells.drop_null()[:_PROBE_ROWS]
@@ -49,11 +81,11 @@ def parse(cells: pa.ChunkedArray, dialect: Dialect) -> pa.ChunkedArray | None:
 def _cast(cells: pa.ChunkedArray, type: pa.DataType) -> pa.ChunkedArray | None:
     try:
         return cells.cast(type)
-    except pa.ArrowInvalid:
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return None
 
 
-def _numbers(cells: pa.ChunkedArray, dialect: Dialect) -> pa.ChunkedArray | None:
+def _numbers(cells: pa.ChunkedArray, dialect: Dialect, codes: bool = True) -> pa.ChunkedArray | None:
     if dialect.decimal == "," and pc.any(pc.match_substring(cells, ".")).as_py():
         return None
     floats = _cast(with_decimal_point(cells, dialect), pa.float64())
@@ -63,11 +95,13 @@ def _numbers(cells: pa.ChunkedArray, dialect: Dialect) -> pa.ChunkedArray | None
     if not pc.all(pc.ascii_is_decimal(digits)).as_py():
         return floats
     # Leading zeros, and more digits than an integer holds, mark a code, which stays text.
-    if pc.any(pc.and_(pc.starts_with(digits, "0"), pc.greater(pc.binary_length(digits), 1))).as_py():
+    if (
+        codes
+        and pc.any(pc.and_(pc.starts_with(digits, "0"), pc.greater(pc.binary_length(digits), 1))).as_py()
+    ):
         return None
     signed = pc.ascii_ltrim(cells, "+")
-    integers = _cast(signed, pa.int64())
-    return _cast(signed, pa.uint64()) if integers is None else integers
+    return _cast(signed, pa.int64()) or _cast(signed, pa.uint64()) or (None if codes else floats)
 
 
 def _booleans(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:

@@ -1,0 +1,144 @@
+"""A study's rules, checkpoints, clusters and Ctrl-C, through `gpumixgb impute`."""
+
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from test_cli import QUICK, impute, run
+
+import gpumixgb as gm
+from gpumixgb.files import spelling
+from gpumixgb.files.settings import in_library_terms
+
+
+@pytest.fixture
+def source(tmp_path):
+    frame = pd.DataFrame({"x": [row / 4 for row in range(60)], "n": range(60), "g": ["a", "b"] * 30})
+    frame = frame.convert_dtypes().assign(half=None)
+    frame.loc[::7, "x"] = frame.loc[1::5, "n"] = None
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    return tmp_path / "in.csv"
+
+
+def test_the_rules_are_the_librarys(source, tmp_path):
+    flags = ["--predictors", "x=n", "--where", "n=g == 'a'", "--bounds", "x=5:", "--delta", "x=-0.1"]
+    impute(source, tmp_path / "out.csv", *flags, "--derived", "half=x/2", "--by", "g")
+    rules = {"predictors": {"x": ["n"]}, "where": {"n": "g == 'a'"}, "bounds": {"x": (5, None)}}
+    rules |= {"delta": {"x": -0.1}, "derived": {"half": "x/2"}, "by": "g"}
+    table = pd.read_csv(source, dtype={"n": "Int64"})
+    expected = gm.impute(table, m=2, maxit=1, nrounds=2, seed=1, device="cpu", **rules).long()
+    long = pd.read_csv(tmp_path / "out.csv", dtype={"n": "Int64"})
+    pd.testing.assert_frame_equal(long, expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize("first", ["", "0"], ids=["empty", "whole"])
+def test_a_derived_column_becomes_floats(source, tmp_path, name, first):
+    source.write_text(source.read_text().replace(",a,\n", f",a,{first}\n", 1))
+    impute(source, tmp_path / name, "--derived", "half=n/2", "--original")
+    long = pd.read_csv(tmp_path / name) if name == "out.csv" else pq.read_table(tmp_path / name).to_pandas()
+    assert long["half"][1:60].isna().all()
+    assert (long["half"] == long["n"] / 2)[60:].all()
+
+
+def test_names_may_hold_the_separators():
+    options = {"predictors": ["a=b", "c,d"], "bounds": ["a=b=:-1.5", f"c,d = {2**60 + 1}:"], "by": ["x, y"]}
+    assert in_library_terms(options, ["a=b", "c,d"]) == {
+        "predictors": ["a=b", "c,d"],
+        "bounds": {"a=b": (None, -1.5), "c,d": (2**60 + 1, None)},
+        "by": ["x", "y"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--bounds x=5", "'age=18:99'"),
+        ("--bounds x=1:2 --bounds x=3:4", "twice"),
+        ("--bounds z=1:2", "'z', which is not a column"),
+        ("--delta x=much", "--delta takes"),
+        ("--where g=='a'", "--where takes"),
+        ("--derived half", "--derived takes"),
+        ("--predictors g --predictors x=n", "--predictors takes"),
+        ("--nrounds many", "or cv"),
+        ("--checkpoint out.csv", "is the checkpoint"),
+    ],
+)
+def test_a_bad_rule_is_named(source, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    result = run("impute", source, "-o", "out.csv", *QUICK, *arguments.split())
+    assert result.exit_code in (1, 2)
+    assert message in result.stderr
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_cross_validated_rounds_are_shown(source, tmp_path):
+    result = impute(source, tmp_path / "out.csv", "--method", "mixgb-boot", "--nrounds", "cv")
+    chosen = result.stdout.partition("Rounds chosen: ")[2]
+    assert "'x' " in chosen
+    assert "'n' " in chosen
+
+
+def test_a_scheduler_gives_the_same_file(source, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    impute(source, tmp_path / "here.csv")
+    where = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp"}
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, processes=False, **where) as cluster:
+        flags = ["--scheduler", cluster.scheduler_address]
+        impute(source, tmp_path / "there.csv", *flags, "--save-model", tmp_path / "model")
+        assert any("chain" in name for name in cluster.scheduler.task_prefixes)
+        assert "not both" in run("impute", source, "-o", tmp_path / "no.csv", *flags, "--gpus", "0").stderr
+    assert (tmp_path / "there.csv").read_text() == (tmp_path / "here.csv").read_text()
+    assert gm.load(tmp_path / "model").m == 2
+
+
+def test_the_list_of_gpus_reaches_the_cluster(source, tmp_path, monkeypatch):
+    asked = []
+
+    @contextmanager
+    def connected(*where):
+        yield asked.append(where)
+
+    monkeypatch.setattr("gpumixgb.engine.cluster.connected", connected)
+    impute(source, tmp_path / "out.csv", "--gpus", "0,1")
+    assert asked == [(None, "0,1")]
+
+
+def test_ctrl_c_while_writing_keeps_the_earlier_output(source, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    (tmp_path / "out.csv").write_text("earlier")
+    monkeypatch.setattr(spelling, "_lines", interrupt)
+    result = run("impute", source, "-o", tmp_path / "out.csv", *QUICK, "--save-model", tmp_path / "model")
+    assert (result.exit_code, result.stderr) == (130, "Interrupted.\n")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "out.csv"]
+    assert (tmp_path / "out.csv").read_text() == "earlier"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+def test_after_ctrl_c_the_same_command_goes_on_from_its_checkpoint(source, tmp_path):
+    flags = ["--maxit", 60, "--checkpoint", tmp_path / "state"]
+    arguments = ["impute", source, "-o", tmp_path / "out.csv", *QUICK, "--device", "cpu", *flags]
+    with subprocess.Popen(
+        [sys.executable, "-m", "gpumixgb", *map(str, arguments)],
+        stderr=subprocess.PIPE,
+        text=True,
+        cwd=Path(__file__).parents[1],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
+    ) as process:
+        while process.poll() is None and not list(tmp_path.glob("state/*.npz")):
+            time.sleep(0.005)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=30)[1] == "Interrupted.\n"
+    assert process.returncode == 130
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "state"]
+    impute(source, tmp_path / "out.csv", *flags)
+    impute(source, tmp_path / "unbroken.csv", *flags[:2])
+    assert (tmp_path / "out.csv").read_text() == (tmp_path / "unbroken.csv").read_text()
