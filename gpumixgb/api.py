@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Mapping
 from typing import Any, Literal
 
-from gpumixgb.engine.result import as_imputations, complete
+from gpumixgb.engine.result import as_imputations, complete, prepare
 from gpumixgb.imputations import Imputations
 from gpumixgb.options import Names, Options
 from gpumixgb.table.adapters import wrap
@@ -108,6 +108,6 @@ def impute(
         A Dask client, whose workers then run the chains. `device` applies on the workers.
     """
     options = Options(**{name: value for name, value in locals().items() if name != "table"})
-    setup, result, ran_on = complete(wrap(table), options)
+    setup = prepare(wrap(table), options)
     with setup.device.current():
-        return as_imputations(setup, result, ran_on)
+        return as_imputations(setup, complete(setup))

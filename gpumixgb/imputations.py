@@ -56,7 +56,7 @@ class Imputations:
         result: "Result | None" = None,
     ) -> None:
         self._completions, self._device, self._trace = completions, device, trace
-        self.device, self.seed = device.name, seed
+        self.device, self.seed = result.ran_on if result else device.name, seed
         self.filled, self.passed_through = completions.counts(), dict(passed_through)
         self.settings, self._result = dict(settings or {}), result
 
@@ -117,7 +117,8 @@ class Imputations:
     def _chains(self, method: str) -> "Result":
         if self._result is None:
             raise InputError(
-                f"`{method}` needs the chains of `gpumixgb.impute`, which these imputations lack."
+                f"`{method}` needs the chains of `gpumixgb.impute` or `Imputer.fit_impute`, which these "
+                "imputations lack."
             )
         return self._result
 

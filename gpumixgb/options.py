@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Hashable, Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from numbers import Integral
@@ -42,6 +43,22 @@ class Options:
     progress: bool = False
     checkpoint: str | os.PathLike[str] | None = None
     client: Any = None
+
+
+def snapshot(options: Options) -> Options:
+    """A copy in lists and dicts, which can be read again and which the caller can no longer change."""
+    names = "columns", "exclude", "categorical", "predictors", "bounds", "derived", "by", "delta"
+    copies = {name: _copied(getattr(options, name)) for name in (*names, "nrounds", "xgb_params")}
+    where = dict(options.where) if isinstance(options.where, Mapping) else options.where
+    return replace(options, where=deepcopy(where), **copies)
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _copied(own) for name, own in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | tuple):
+        return list(value)
+    return value
 
 
 class Basis(Enum):
@@ -145,8 +162,10 @@ def resolve(options: Options) -> Settings:
     for name, allowed in ("pmm_link", ("prob", "logit")), ("initial", INITIAL_FILLS):
         if name in changes:
             choice(name, changes[name], allowed)
-    if not isinstance(changes.get("bootstrap", True), bool | np.bool_):
-        raise InputError(f"bootstrap must be True or False, not {changes['bootstrap']!r}.")
+    if options.bootstrap is not None:
+        if not isinstance(options.bootstrap, bool | np.bool_):
+            raise InputError(f"bootstrap must be True or False, not {options.bootstrap!r}.")
+        changes["bootstrap"] = bool(options.bootstrap)
     if "xgb_params" in changes:
         from gpumixgb.methods.parameters import checked
 
@@ -156,7 +175,11 @@ def resolve(options: Options) -> Settings:
     if own_matching:
         if pmm_type is not None and not (_is_integer(pmm_type) and pmm_type in range(4)):
             raise InputError(f"pmm_type must be None, 0, 1, 2 or 3, not {pmm_type!r}.")
-        changes |= {"pmm_type": pmm_type, "match_categories": pmm_type is not None}
+        matches = pmm_type is not None
+        changes |= {
+            "pmm_type": whole("pmm_type", pmm_type, 0) if matches else None,
+            "match_categories": matches,
+        }
     if options.analysis is not None:
         if not settings.out_of_bag or changes.get("pmm_type", 2) != 2:
             raise InputError("`analysis` builds on the default method. Leave out `method` and `pmm_type`.")

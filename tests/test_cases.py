@@ -1,6 +1,7 @@
 """Inputs that trip other imputers."""
 
 import tracemalloc
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -145,6 +146,19 @@ def test_a_table_wider_than_long_is_filled_with_an_estimate_of_the_time_left(dev
     assert "100%" in shown.err
     assert "0:00:00 left" in shown.err
     assert not shown.out
+
+
+@pytest.mark.parametrize("options", [{}, {"by": "half"}, {"analysis": "y ~ x"}], ids=str)
+def test_the_time_left_counts_every_step_once(monkeypatch, options):
+    left = []
+
+    def bar(steps, _):
+        left.extend(range(steps))
+        return nullcontext(left.pop)
+
+    monkeypatch.setattr("gpumixgb.engine.result.progress_bar", bar)
+    quick(mixed().assign(half=np.arange(120) % 2), maxit=2, **options).iterate(1)
+    assert not left
 
 
 def test_memory_stays_proportional_to_a_table_with_an_id_like_category():

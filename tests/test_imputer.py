@@ -1,11 +1,14 @@
 """New rows are filled from the training donors, whatever form and company they come in."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -165,11 +168,90 @@ def test_bad_new_rows_are_named(imputer, change, message):
 
 
 @pytest.mark.parametrize(
-    "options", [{"method": "rf"}, {"analysis": "y ~ x"}, {"where": {"y": [True] * 120}}], ids=str
+    ("options", "message"),
+    [
+        ({"method": "rf"}, "Use `impute`"),
+        ({"analysis": "y ~ x"}, "needs `impute`"),
+        ({"where": {"y": [True] * 120}}, "A mask in `where`"),
+        ({"where": {"y": "x > 0"}, "exclude": "x"}, "cannot use 'x'"),
+        ({"where": {"y": "center(x) > 0"}}, "each batch"),
+        ({"derived": {"y": "scale(x)"}}, "each batch"),
+        ({"bounds": {"x": (99, None)}}, "'x' has no observed value within"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_cannot_apply_to_new_rows_is_refused(options):
-    with pytest.raises(gm.InputError, match=r"`impute`|`where`"):
+def test_what_cannot_apply_to_new_rows_is_refused_before_training(options, message, rounds):
+    with pytest.raises(gm.InputError, match=message):
         gm.Imputer(**options).fit(mixed())
+    assert not rounds
+
+
+def test_groups_go_by_label_when_a_level_is_unused(device):
+    site = pd.Categorical(["b", "c"] * 30, ["a", "b", "c"])
+    train = pd.DataFrame({"site": site, "y": np.tile([0.0, 100.0], 30) + np.linspace(0, 1, 60)})
+    imputer = gm.Imputer(m=1, seed=1, device=device, by="site").fit(train)
+    done = imputer.transform(pd.DataFrame({"site": ["c", "b"], "y": np.nan}))
+    assert done.y.tolist() == pytest.approx([100, 0], abs=1)
+
+
+def test_a_row_of_nothing_but_gaps_is_filled(imputer):
+    imp = imputer.impute(pd.DataFrame([dict.fromkeys(typed())]))
+    assert imp.long().notna().all(axis=None)
+    assert imp[0].grade.dtype == typed().grade.dtype
+
+
+def test_a_wild_value_is_kept_and_overflows_nothing(device):
+    imputer = gm.Imputer(m=1, maxit=1, seed=1, device=device).fit(mixed().assign(x=mixed().x / 1e4))
+    new = mixed(20).assign(x=1e38)
+    assert_completes(imputer.transform(new), new)
+
+
+def test_a_model_with_nothing_to_fill_passes_rows_through():
+    table = mixed()
+    pd.testing.assert_frame_equal(
+        gm.Imputer(exclude=list(table), device="cpu").fit(table).transform(table), table
+    )
+
+
+def test_a_column_derived_from_huge_integers_is_right_in_any_batch(device):
+    train = pd.DataFrame({"n": 2**60 + 2**40 * np.arange(40), "half": np.nan})
+    imputer = gm.Imputer(m=1, seed=1, device=device, derived={"half": "n / 2"}).fit(train)
+    assert imputer.transform(train[30:]).half.equals(train.n[30:] / 2)
+
+
+def test_rounds_are_cross_validated_for_complete_columns_too(device):
+    imputer = gm.Imputer(m=1, seed=1, device=device, method="mixgb-boot", nrounds="cv")
+    own = imputer.fit_impute(table := linear(90)[0])
+    assert set(own.settings["nrounds"]) == {"x", "y"}
+    assert own[0].equals(gm.impute(table, **imputer.get_params())[0])
+
+
+def test_new_rows_imputations_are_drawn_and_reported(imputer, tmp_path):
+    imp = imputer.impute(typed(60))
+    imp.report(tmp_path / "report.html")
+    assert imp.plot("y", "grade").axes
+    assert imp.donors("y") is None
+    with pytest.raises(gm.InputError, match="`iterate` needs the chains"):
+        imp.iterate(1)
+
+
+def test_set_output_keeps_types_and_names_a_column_too_many():
+    table = mixed()
+    imputer = gm.Imputer(m=1, maxit=1, seed=1, device="cpu").set_output(transform="pandas").fit(table)
+    assert imputer.get_feature_names_out().tolist() == list(table)
+    assert_completes(imputer.transform(pa.table(table)), table)
+    with pytest.raises(gm.InputError, match="Drop 'note'"):
+        imputer.transform(table.assign(note=1))
+
+
+def test_in_a_column_transformer_and_through_pickle():
+    table, imputer = mixed(), gm.Imputer(m=1, maxit=1, seed=1, device="cpu")
+    both = make_column_transformer((imputer, ["y", "group"]), remainder="passthrough").set_output(
+        transform="pandas"
+    )
+    done = both.fit_transform(table)
+    assert done.iloc[:, :2].notna().all(axis=None)
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(both)).transform(table), done)
 
 
 def test_no_rows_give_no_rows(imputer):

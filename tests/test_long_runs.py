@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -10,10 +11,12 @@ import time
 import tracemalloc
 from importlib.util import find_spec
 
+import numpy as np
 import pandas as pd
 import pytest
 import xgboost
 from tables import linear, mixed, quick
+from threadpoolctl import threadpool_limits
 
 import gpumixgb as gm
 from gpumixgb.device import Device
@@ -47,6 +50,38 @@ def test_a_finished_checkpoint_trains_nothing(tmp_path, device, rounds):
     rounds.clear()
     assert_same(quick(mixed(), device, checkpoint=tmp_path / "new"), first)
     assert not rounds
+
+
+@pytest.mark.parametrize(
+    ("first", "again"),
+    [
+        ({"bootstrap": True, "pmm_type": 2}, {"bootstrap": np.True_, "pmm_type": np.int64(2)}),
+        (
+            {"xgb_params": {"lambda": 1}, "columns": ["y", "flag"]},
+            {"xgb_params": {"lambda": 1.0}, "columns": {"flag", "y"}},
+        ),
+        ({"analysis": "y ~ x + flag"}, {"analysis": "y~x+flag"}),
+        ({"derived": {"y": "x", "count": "2 * x"}}, {"derived": {"count": "2*x", "y": "x"}}),
+        ({"method": "mixgb-boot", "nrounds": "cv", "columns": "y"},) * 2,
+    ],
+    ids=["NumPy scalars", "containers", "formula", "derived", "cv"],
+)
+def test_a_checkpoint_serves_the_same_options_however_spelled(tmp_path, first, again):
+    assert_same(quick(mixed(), checkpoint=tmp_path, **first), quick(mixed(), checkpoint=tmp_path, **again))
+
+
+def test_new_values_do_not_follow_the_number_of_threads():
+    def run(threads):
+        with threadpool_limits(threads, "blas"):
+            return quick(linear(50_000)[0], m=1, nrounds=1, pmm_type=None)
+
+    assert_same(run(1), run(2))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_imputations_can_be_pickled_and_go_on(library):
+    imp = quick(pytest.importorskip(library).DataFrame(linear(60)[0]))
+    assert pickle.loads(pickle.dumps(imp)).iterate(1).long().equals(imp.iterate(1).long())
 
 
 def test_a_killed_process_resumes(tmp_path):
@@ -156,7 +191,16 @@ def client(require):
         yield client
 
 
-@pytest.mark.parametrize("options", [{}, {"analysis": "y ~ x"}, {"by": "half", "delta": {"y": 1}}], ids=str)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"analysis": "y ~ x"},
+        {"by": "half", "delta": {"y": 1}},
+        {"method": "mixgb-boot", "nrounds": "cv", "columns": "y"},
+    ],
+    ids=str,
+)
 def test_a_cluster_gives_a_single_workers_result(client, device, tmp_path, options):
     table = mixed().assign(half=lambda table: table.x > 0)
     expected = quick(table, device, m=3, **options)

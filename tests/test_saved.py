@@ -50,6 +50,17 @@ def test_and_in_a_new_process(saved, tmp_path):
     assert done.stdout.strip() == gm.load(saved).transform(mixed(50)).to_csv().strip()
 
 
+def test_intervals_and_periods_load_in_a_process_that_has_seen_none(tmp_path):
+    table = pd.DataFrame({"band": pd.cut([1, 2, 2, 1], [0, 1, 2]), "month": pd.Period("2020-01")})
+    gm.Imputer(m=1, seed=1, device="cpu").fit(table[table.band == table.band[0]]).save(tmp_path / "model")
+    code = "import sys, gpumixgb, pandas; row = pandas.DataFrame({'band': [None], 'month': [None]})\n"
+    code += "print(*gpumixgb.load(sys.argv[1]).transform(row).iloc[0])"
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, tmp_path / "model"], text=True)
+        == "(0, 1] 2020-01\n"
+    )
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(("fitted", "loaded"), [("cuda", "cpu"), ("cpu", "cuda")])
 def test_a_model_moves_between_devices(tmp_path, fitted, loaded):

@@ -1,5 +1,7 @@
 """`predictors`, `where`, `bounds`, `derived`, `by` and `delta`; more iterations, importance, and rounds."""
 
+from types import MappingProxyType
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -34,10 +36,11 @@ def cars():
         {"car_age": "has_car == 'yes'"},
         {"car_age": cars().has_car == "yes"},
         {"car_age": (cars().has_car == "yes").tolist()},
+        {"car_age": pd.Categorical(cars().has_car == "yes", [True, False])},
         cars().isna().assign(car_age=cars().has_car == "yes").iloc[:, ::-1],
         np.column_stack([np.ones(60, bool), cars().has_car == "yes"]),
     ],
-    ids=["expression", "series", "list", "frame", "array"],
+    ids=["expression", "series", "list", "category", "frame", "array"],
 )
 def test_where_keeps_gaps_and_changes_no_observed_cell(device, where):
     table = cars()
@@ -126,6 +129,31 @@ def test_a_derived_integer_keeps_its_type_and_no_gap_is_hidden():
     assert done.inverse[done["count"] == 0].isna().all()
 
 
+def test_a_step_in_a_derived_column_falls_where_it_should_for_the_columns_it_predicts(device):
+    count = pd.Series(np.arange(400) % 40, dtype="Int64")
+    table = pd.DataFrame({"count": count, "odd": count % 2, "echo": count % 2})
+    table.loc[200:, ["odd", "echo"]] = None
+    done = quick(table, device, derived={"odd": "count % 2"}, predictors={"echo": "odd"})[0]
+    assert done.echo.equals(count % 2)
+
+
+def test_a_source_that_keeps_its_gaps_leaves_the_derived_ones(device):
+    table = people()
+    with pytest.warns(UserWarning, match="'bmi' keeps"):
+        done = quick(table, device, derived=BMI, columns=["weight", "risk"])[0]
+    assert done.bmi.isna().equals(table["height (m)"].isna())
+    assert done.risk.notna().all()
+
+
+def test_options_may_come_in_any_container_and_change_afterwards(device):
+    table, bounds = mixed(), {"y": [0, 1]}
+    names = {"columns": {"y": 0, "flag": 0}.keys(), "exclude": iter(["group"])}
+    imp = quick(table, device, bounds=MappingProxyType(bounds), **names)
+    bounds["y"][0] = -9
+    expected = quick(table, device, maxit=2, bounds={"y": (0, 1)}, columns=["y", "flag"], exclude="group")
+    pd.testing.assert_frame_equal(imp.iterate(1).long(), expected.long())
+
+
 def sites(rows=600):
     table = linear(rows)[0].assign(
         site=np.random.default_rng(1).choice(["a", "b"], rows), wave=np.arange(rows) % 2
@@ -156,6 +184,9 @@ def test_each_group_has_its_own_model_and_donors(device, method):
         ({"where": {"y": mixed().x[::-1] > 0}}, "another index"),
         ({"where": {"y": "x"}}, "not true or false"),
         ({"where": np.ones((120, 2), bool)}, "table's shape"),
+        ({"where": mixed().notna().astype(str)}, "'x' True or False"),
+        ({"where": [[True], [True, False]]}, "table's shape"),
+        ({"derived": {"y": "x"}, "categorical": "y"}, "both `derived` and `categorical`"),
         ({"bounds": {"y": (1, 0)}}, "'y'.*lower one first"),
         ({"bounds": {"y": 0}}, "'y' a pair"),
         ({"bounds": {"y": (99, None)}}, "'y' has no observed value within"),
@@ -206,6 +237,13 @@ def test_importance_finds_the_predictor_that_matters(device, name):
     importance = quick(table, device).importance(name)
     assert list(importance.index) == ["x", "noise"]
     assert importance["x"] > 0.2 > 0.03 > abs(importance["noise"])
+
+
+def test_cross_validation_covers_a_column_that_only_a_small_group_lacks(device):
+    table = linear(150)[0].assign(site=np.arange(150) < 50)
+    table.loc[:9, "x"] = np.nan
+    imp = quick(table, device, method="mixgb-boot", nrounds="cv", by="site")
+    assert set(imp.settings["nrounds"]) == {"x", "y"}
 
 
 def test_cross_validation_gives_more_rounds_where_there_is_more_to_learn(device):

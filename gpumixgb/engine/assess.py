@@ -1,18 +1,18 @@
 """Two questions that held-out rows answer: how many rounds to boost, and which predictors matter."""
 
-from collections.abc import Hashable
+from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
 
 from gpumixgb.device import Array, namespace
-from gpumixgb.engine.chain import Purpose
+from gpumixgb.engine.chain import Job, Purpose
 from gpumixgb.engine.record import State
 from gpumixgb.engine.run import learner_for, working
-from gpumixgb.methods.boosting import Rows, gather
+from gpumixgb.methods.boosting import Rows, Trainer, gather
 from gpumixgb.methods.learner import Sample
-from gpumixgb.methods.target import Target
+from gpumixgb.methods.target import Target, make_target
 from gpumixgb.models.softmax import softmax
 from gpumixgb.study.setup import Setup
 
@@ -20,40 +20,47 @@ _FOLDS, _MOST_ROUNDS = 5, 1000
 _MOST_JUDGES = 10_000
 
 
-def cross_validated_rounds(setup: Setup) -> dict[Hashable, int]:
-    """For each incomplete column, the mean over five folds of the best number of rounds.
+def cross_validated_rounds(setup: Setup, open_ended: bool) -> dict[int, int]:
+    """For each incomplete column of the matrix, the mean over five folds of the best number of rounds.
 
-    Of several groups, the largest decides.
+    `open_ended` takes in the complete columns too. Of several groups with gaps in it, the largest decides.
     """
-    number = max(range(len(setup.parts)), key=lambda at: len(setup.parts[at].matrix.values))
-    rounds = [0] * len(setup.parts[number].wanted)
-    if not rounds:
-        return {}
-    with working(setup, number, len(rounds)) as (job, workers):
-        trainer, values, xp = learner_for(job, workers).trainer, job.start(0), job.device.xp
+    by_size = sorted(enumerate(setup.parts), key=lambda pair: -len(pair[1].matrix.values))
+    needs = [(number, part.wanted) for number, part in by_size]
+    if open_ended:
+        needs += [(number, part.spare) for number, part in by_size]
+    rounds: dict[int, int] = {}
+    for number, indices in needs:
+        if undecided := [index for index in indices if index not in rounds]:
+            rounds |= _rounds_in(setup, number, undecided)
+    return rounds
 
-        def best(turn: int, fold: Array) -> int:
-            target = job.targets[turn]
-            bag, judges = (
-                Rows(gather(values, target.observed[own], target.barred), target.labels[own])
-                for own in (xp.flatnonzero(~fold), xp.flatnonzero(fold))
-            )
-            data, held_out = trainer.quantise(bag), trainer.hold_out(judges)
-            return trainer.train(
-                data, held_out, target.classes, _MOST_ROUNDS, job.booster_seed(0, 0, turn), False
-            )[1]
+
+def _rounds_in(setup: Setup, number: int, indices: list[int]) -> dict[int, int]:
+    rounds, rules = dict.fromkeys(indices, 1), setup.parts[number].rules
+    with working(setup, number, len(indices)) as (job, workers):
+        trainer, values = learner_for(job, workers).trainer, job.start(0)
 
         def task(turn: int) -> None:
-            target = job.targets[turn]
+            index = indices[turn]
+            target = make_target(job.matrix, index, rules[index], job.settings, job.terms)
             if len(target.observed) >= _FOLDS and not target.is_constant():
-                folds = (
-                    xp.argsort(job.generator(Purpose.ASSESS, 0, 0, turn).random(len(target.observed)))
-                    % _FOLDS
-                )
-                rounds[turn] = round(fmean(best(turn, folds == fold) for fold in range(_FOLDS)))
+                rounds[index] = max(round(fmean(_best_by_fold(job, trainer, values, target, turn))), 1)
 
-        workers.run(task, len(rounds))
-    return {target.feature.name: max(count, 1) for target, count in zip(job.targets, rounds, strict=True)}
+        workers.run(task, len(indices))
+    return rounds
+
+
+def _best_by_fold(job: Job, trainer: Trainer, values: Array, target: Target, turn: int) -> Iterator[int]:
+    def rows(chosen: Array) -> Rows:
+        return Rows(gather(values, target.observed[chosen], target.barred), target.labels[chosen])
+
+    generator, seed = job.generator(Purpose.ASSESS, 0, 0, turn), job.booster_seed(0, 0, turn)
+    folds = job.device.xp.argsort(generator.random(len(target.observed))) % _FOLDS
+    for fold in range(_FOLDS):
+        data, held_out = trainer.quantise(rows(folds != fold)), trainer.hold_out(rows(folds == fold))
+        _, best = trainer.train(data, held_out, target.classes, _MOST_ROUNDS, seed, has_margin=False)
+        yield best
 
 
 def importances(setup: Setup, number: int, state: State, index: int) -> np.ndarray:

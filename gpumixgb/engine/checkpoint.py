@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from dataclasses import replace
+import re
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -17,10 +17,18 @@ from gpumixgb.engine.record import State
 from gpumixgb.engine.run import Key
 from gpumixgb.errors import InputError
 from gpumixgb.files.output import replacing
+from gpumixgb.methods.rules import Rule
 from gpumixgb.study.setup import Setup
 
 _FORMAT = 1
 _DRAFTS = ".gpumixgb-*.part"
+_MISMATCHES = {
+    "format": "another version of gpumixgb",
+    "table": "another table, or other columns of it",
+    "seed": "another seed",
+    "options": "other options",
+    "device": "another kind of device",
+}
 
 
 class Checkpoint:
@@ -40,7 +48,7 @@ class Checkpoint:
         if self._index in occupied:
             try:
                 stored = json.loads(self._index.read_bytes())
-                self._run = {name: stored[name] for name in ("format", "seed", "device", "table", "options")}
+                self._run = {name: stored[name] for name in _MISMATCHES}
             except (OSError, ValueError, KeyError, TypeError):
                 raise self._refusal("has a damaged run.json") from None
         elif occupied:
@@ -56,14 +64,9 @@ class Checkpoint:
         if not self._run:
             with replacing(self._index) as draft:
                 draft.write_text(json.dumps({"written by": f"gpumixgb {__version__}", **run}), "utf-8")
-        for name, other in (
-            ("format", "a newer gpumixgb"),
-            ("table", "another table, or other columns of it"),
-            ("seed", "another seed"),
-            ("options", "other options"),
-            ("device", "another kind of device"),
-        ):
-            if self._run and self._run[name] != run[name]:
+            self._run = run
+        for name, other in _MISMATCHES.items():
+            if self._run[name] != run[name]:
                 raise self._refusal(f"is from a run with {other}")
         for draft in self._folder.glob(_DRAFTS):
             draft.unlink(missing_ok=True)
@@ -93,30 +96,33 @@ class Checkpoint:
 def _hashes(setup: Setup) -> dict[str, str]:
     """Of all that decides the draws, however the caller spelled it."""
     settings, options = setup.settings, setup.options
-    table = [
-        digest(row_keys(setup.matrix.values)),
-        [
-            (str(own.name), own.position, own.kind.value, own.centre, own.scale)
-            for own in setup.matrix.features
-        ],
+    # The last bits of a scale follow the device that encoded the table, which for a cluster is the table's.
+    features = [
+        (str(own.name), own.position, own.kind.value, own.centre, f"{own.scale:.6e}")
+        for own in setup.matrix.features
     ]
-    params = sorted((name, str(value)) for name, value in settings.xgb_params.items() if name != "nthread")
+    params = {name: _spelled(value) for name, value in settings.xgb_params.items() if name != "nthread"}
     chosen = [
         vars(settings) | {"xgb_params": params, "basis": settings.basis.name},
-        [setup.m, options.analysis, options.family, setup.by],
-        [(own.index, own.variable.text) for own in setup.derived],
-        [
-            (
-                digest(rule.missing),
-                sorted(rule.barred),
-                rule.rounds,
-                rule.limits and vars(replace(rule.limits, exact=None)),
-            )
-            for part in setup.parts
-            for rule in (part.rules[index] for index in part.wanted)
-        ],
+        [setup.m, _spelled(options.analysis), options.family, setup.by],
+        sorted((own.index, _spelled(own.variable.text)) for own in setup.derived if own.index is not None),
+        [_described(part.rules[index]) for part in setup.parts for index in part.wanted],
     ]
-    return {
-        name: hashlib.sha256(json.dumps(value, default=str).encode()).hexdigest()
-        for name, value in (("table", table), ("options", chosen))
-    }
+    return {"table": _hash([digest(row_keys(setup.matrix.values)), features]), "options": _hash(chosen)}
+
+
+def _described(rule: Rule) -> list[Any]:
+    limits = rule.limits and (rule.limits.low, rule.limits.high, rule.limits.delta)
+    return [digest(rule.missing), sorted(rule.barred), rule.rounds, limits]
+
+
+def _spelled(value: Any) -> str:
+    """A number in one way, and anything else with no blanks outside quotes."""
+    try:
+        return repr(float(value))
+    except (TypeError, ValueError):
+        return re.sub(r"""(([`'"]).*?\2)|\s""", r"\1", str(value))
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

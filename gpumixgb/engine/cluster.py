@@ -5,8 +5,10 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
+from uuid import uuid4
 
 from gpumixgb.device import CPU, choose
 from gpumixgb.engine.record import State
@@ -30,6 +32,12 @@ def device_of(client: Any, device: str) -> str:
     return client.submit(choose, device, pure=False).result().name
 
 
+def call_on(client: Any, device: str, setup: Setup, function: Callable[[Setup], Any]) -> Any:
+    """What a function makes of the setup on one of the workers."""
+    with _shared(client, device, setup) as submit:
+        return submit(function, "call").result()
+
+
 def run_on(
     client: Any,
     device: str,
@@ -39,35 +47,54 @@ def run_on(
     keep: Keep,
 ) -> None:
     """As `run`, for all chains. States are handed to `keep` when their chain ends."""
-    import cloudpickle
     from distributed import as_completed
 
     left = unfinished(setup, states, range(setup.m))
-    options = replace(setup.options, device=device, client=None, checkpoint=None)
-    # As a task's result, rather than scattered data, the table outlives every worker that holds it.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        shared = client.submit(pickle.loads, cloudpickle.dumps((setup.table, options)), pure=False)
+    with _shared(client, device, setup) as submit:
         futures = []
         for chain in sorted({chain for _, chain in left}):
-            own = {key: state.to(CPU) for key, state in states.items() if key[1] == chain}
-            futures.append(client.submit(_chain, shared, chain, pickle.dumps(own), pure=False))
-    try:
+            earlier = {key: state.to(CPU) for key, state in states.items() if key[1] == chain}
+            futures.append(submit(partial(_chain, chain, earlier), "chain"))
         for future in as_completed(futures):
             for key, state in future.result().items():
                 keep(key, state)
                 for _ in range(left[key]):
                     advance()
+
+
+@contextmanager
+def _shared(client: Any, device: str, setup: Setup) -> Iterator[Callable[..., Any]]:
+    """Send the table once. Gives a way to submit functions of the setup, which are cancelled on leaving."""
+    import cloudpickle
+
+    futures = []
+
+    def submit(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            futures.append(client.submit(function, *arguments, key=f"{name}-{uuid4().hex}"))
+        return futures[-1]
+
+    options = replace(setup.options, device=device, client=None, checkpoint=None)
+    # As a task's result, rather than scattered data, the table outlives every worker that holds it.
+    table = submit("table", pickle.loads, cloudpickle.dumps((setup.table, options)))
+    try:
+        yield lambda function, name: submit(name, _call, table, pickle.dumps(function))
     finally:
-        client.cancel([*futures, shared])
+        client.cancel(futures)
 
 
-def _chain(shared: tuple[Table, Options], chain: int, earlier: bytes) -> dict[Key, State]:
-    (table, options), states = shared, {}  # type: ignore[var-annotated]
+def _call(shared: tuple[Table, Options], function: bytes) -> Any:
+    table, options = shared
     device = choose(options.device)
     with device.current():
-        run(Setup(table, options, device), pickle.loads(earlier), [chain], lambda: None, states.__setitem__)
-        return {key: state.to(CPU) for key, state in states.items()}
+        return pickle.loads(function)(Setup(table, options, device))
+
+
+def _chain(chain: int, earlier: Mapping[Key, State], setup: Setup) -> dict[Key, State]:
+    states: dict[Key, State] = {}
+    run(setup, earlier, [chain], lambda: None, states.__setitem__)
+    return {key: state.to(CPU) for key, state in states.items()}
 
 
 @contextmanager
@@ -83,10 +110,9 @@ def connected(scheduler: str | None, gpus: str | None) -> Iterator[Any]:
         ):
             yield client
     elif scheduler is not None:
+        distributed = _library("distributed", "dask")
         try:
-            client = _library("distributed", "dask").Client(scheduler)
-        except InputError:
-            raise
+            client = distributed.Client(scheduler)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}") from None
         with client:

@@ -74,12 +74,11 @@ class Record:
         def stack(arrays: Sequence[Array]) -> Array:
             return device.asarray(namespace(arrays[0]).stack(arrays))
 
-        fills = []
-        for turn, rows in enumerate(missing):
-            cells, rows = stack([state.cells[turn] for state in states]), device.asarray(rows)
-            fills.append(Fill(rows, values=cells) if cells.dtype.kind == "f" else Fill(rows, donors=cells))
+        fills = [
+            Fill.of(device.asarray(rows), stack([state.cells[turn] for state in states]))
+            for turn, rows in enumerate(missing)
+        ]
         return cls(fills, stack([state.moments for state in states]))
 
     def state(self, chain: int) -> State:
-        cells = [(fill.values if fill.donors is None else fill.donors)[chain] for fill in self.fills]
-        return State(cells, self.moments[chain])
+        return State([fill.cells[chain] for fill in self.fills], self.moments[chain])

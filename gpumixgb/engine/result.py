@@ -1,6 +1,7 @@
 """A whole run: from a table and options to finished chains, and from those to completed columns."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpumixgb.device import Device, choose, to_host
+from gpumixgb.device import choose, to_host
 from gpumixgb.engine.assess import cross_validated_rounds, importances
 from gpumixgb.engine.checkpoint import Checkpoint
-from gpumixgb.engine.cluster import device_of, run_on
+from gpumixgb.engine.cluster import call_on, device_of, run_on
 from gpumixgb.engine.progress import progress_bar
 from gpumixgb.engine.record import Record, State
 from gpumixgb.engine.run import Key, run, unfinished
@@ -28,17 +29,25 @@ from gpumixgb.table.fill import Fill
 
 @dataclass(frozen=True)
 class Result:
-    """Finished chains, a record for each part that has gaps, with what it takes to set them up again."""
+    """Finished chains, a record for each part that has gaps, with what it takes to set them up again.
+
+    `ran_on` names the device that they ran on, which a cluster's workers choose.
+    """
 
     table: Table
     options: Options
-    device: Device
+    ran_on: str
     records: Mapping[int, Record]
+
+    @contextmanager
+    def _again(self) -> Iterator[Setup]:
+        device = choose(self.options.device, self.table.device)
+        with device.current():
+            yield Setup(self.table, self.options, device)
 
     def iterate(self, iterations: int, progress: bool) -> Imputations:
         more = whole("iterations", iterations, least=1)
-        with self.device.current():
-            setup = Setup(self.table, self.options, self.device)
+        with self._again() as setup:
             if not setup.settings.can_go_on:
                 raise InputError(
                     f"Method {self.options.method!r} has no iterations to add. Impute again instead."
@@ -50,11 +59,10 @@ class Result:
                 for number, record in self.records.items()
                 for chain in range(setup.m)
             }
-            return as_imputations(setup, _finish(setup, states, self.device.name, None))
+            return as_imputations(setup, _finish(setup, states, setup.device.name, None))
 
     def importance(self, name: Hashable) -> pd.Series:
-        with self.device.current():
-            setup = Setup(self.table, self.options, self.device)
+        with self._again() as setup:
             index = setup.matrix.index_of.get(self.table.position(name, "importance"))
             parts = {at: part for at, part in enumerate(setup.parts) if index in part.wanted}
             if setup.settings.basis is not Basis.BOOSTING:
@@ -68,23 +76,28 @@ class Result:
         return pd.Series(mean[allowed], names, name="importance").sort_values(ascending=False, kind="stable")
 
 
-def complete(table: Table, options: Options) -> tuple[Setup, Result, str]:
-    """Run all chains. The name is that of the device they ran on, which a cluster's workers choose."""
-    checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint)
-    if checkpoint and options.seed is None:
-        options = replace(options, seed=checkpoint.seed)
+def prepare(table: Table, options: Options) -> Setup:
+    """Check everything, and train nothing. With a cluster, the setup stays where the table is."""
+    if options.checkpoint is not None and options.seed is None:
+        options = replace(options, seed=Checkpoint(options.checkpoint).seed)
     device = choose(options.device, table.device) if options.client is None else table.device
     with device.current():
         setup = Setup(table, options, device)
-        setup.warn()
-        name = device.name if options.client is None else device_of(options.client, options.device)
-        if isinstance(options.nrounds, str):
-            setup = Setup(table, replace(setup.options, nrounds=cross_validated_rounds(setup)), device)
-        return (
-            setup,
-            _finish(setup, checkpoint.resume(setup, name) if checkpoint else {}, name, checkpoint),
-            name,
+    setup.warn()
+    return setup
+
+
+def complete(setup: Setup, open_ended: bool = False) -> Result:
+    """Run all chains, with the setup's device current. `open_ended` is for models that will see new rows."""
+    options, client = setup.options, setup.options.client
+    checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint)
+    device = setup.device.name if client is None else device_of(client, options.device)
+    if options.nrounds == "cv":
+        choose_rounds = partial(cross_validated_rounds, open_ended=open_ended)
+        setup.set_rounds(
+            choose_rounds(setup) if client is None else call_on(client, device, setup, choose_rounds)
         )
+    return _finish(setup, checkpoint.resume(setup, device) if checkpoint else {}, device, checkpoint)
 
 
 def _finish(setup: Setup, states: dict[Key, State], device: str, checkpoint: Checkpoint | None) -> Result:
@@ -105,30 +118,26 @@ def _finish(setup: Setup, states: dict[Key, State], device: str, checkpoint: Che
         for number, part in enumerate(setup.parts):
             if missing := [part.rules[index].missing for index in part.wanted]:
                 records[number] = Record.of(missing, [states.pop((number, chain)) for chain in chains], home)
-    return Result(
-        setup.table, deepcopy(replace(options, client=None, checkpoint=None)), setup.device, records
-    )
+    return Result(setup.table, replace(options, client=None, checkpoint=None), device, records)
 
 
-def as_imputations(setup: Setup, result: Result, ran_on: str | None = None) -> Imputations:
+def as_imputations(setup: Setup, result: Result) -> Imputations:
     home = setup.table.device
     position = partial(setup.table.position, option="derived")
     derived = {position(own.name): (own, setup.gaps(position(own.name))) for own in setup.derived}
     with home.current():
         fills, trace = _merged(setup, result.records)
         filled = with_derived(setup.table, fills, setup.categorical, setup.m, derived, position)
-    computed = [own.name for own in setup.derived]
-    passed = {name: reason for name, reason in setup.matrix.passed.items() if name not in computed}
-    imputations = Imputations(filled, setup.device, trace, setup.seed, passed, shown_settings(setup), result)
-    imputations.device = ran_on or imputations.device
-    return imputations
+    return Imputations(filled, setup.device, trace, setup.seed, setup.passed, shown_settings(setup), result)
 
 
 def shown_settings(setup: Setup) -> dict[str, Any]:
     options = setup.options
     shown = {name: getattr(options, name) for name in ("method", *STUDY_OPTIONS)} | vars(setup.settings)
     del shown["takes"], shown["basis"]
-    return deepcopy(shown | ({"nrounds": options.nrounds} if isinstance(options.nrounds, Mapping) else {}))
+    if isinstance(options.nrounds, Mapping):
+        shown["nrounds"] = options.nrounds
+    return deepcopy(shown)
 
 
 def _merged(setup: Setup, records: Mapping[int, Record]) -> tuple[dict[int, Fill], Trace]:
@@ -141,16 +150,19 @@ def _merged(setup: Setup, records: Mapping[int, Record]) -> tuple[dict[int, Fill
             pieces.setdefault(index, []).append((own, moments[:, :, turn]))
     if not pieces:
         return {}, Trace.empty(setup.m)
-    features, fills, pooled = setup.matrix.features, {}, []
+    features, fills, columns = setup.matrix.features, {}, []
     for index, own_pieces in pieces.items():
-        own_fills, each = zip(*own_pieces, strict=True)
+        own_fills, own_moments = zip(*own_pieces, strict=True)
         fills[features[index].position] = Fill.joined(own_fills)
-        sizes, (means, variances) = [len(fill.missing) for fill in own_fills], np.moveaxis(each, -1, 0)
-        mean = np.average(means, axis=0, weights=sizes)
-        pooled.append(
-            np.stack([mean, np.average(variances + (means - mean) ** 2, axis=0, weights=sizes)], -1)
-        )
+        columns.append(_pooled(np.array(own_moments), [len(fill.missing) for fill in own_fills]))
     # A chain that stops by itself has one state to show, and none to judge convergence by.
     shown = slice(-1, None) if setup.settings.basis is Basis.FOREST_MEAN else slice(None)
-    trace = Trace.of([features[index] for index in pieces], np.stack(pooled, axis=2)[:, shown])
-    return fills, trace
+    return fills, Trace.of([features[index] for index in pieces], np.stack(columns, axis=2)[:, shown])
+
+
+def _pooled(moments: np.ndarray, sizes: list[int]) -> np.ndarray:
+    """The mean and variance of groups taken together. Groups lie along the first axis, those two the last."""
+    means, variances = moments[..., 0], moments[..., 1]
+    mean = np.average(means, axis=0, weights=sizes)
+    variance = np.average(variances + (means - mean) ** 2, axis=0, weights=sizes)
+    return np.stack([mean, variance], axis=-1)

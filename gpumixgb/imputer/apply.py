@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import pyarrow as pa
-
 from gpumixgb.device import Array, Device, namespace, to_host
 from gpumixgb.engine.chain import Purpose
 from gpumixgb.engine.keys import row_keys, uniforms
@@ -19,7 +17,8 @@ from gpumixgb.table.base import Table
 from gpumixgb.table.completions import Filled
 from gpumixgb.table.fill import Fill
 
-_SWEEPS = 3
+# Random donors, a sequential start, and three passes with every predictor.
+_SWEEPS = 5
 
 
 def apply(kept: Kept, table: Table, device: Device, m: int) -> Filled:
@@ -35,24 +34,21 @@ def apply(kept: Kept, table: Table, device: Device, m: int) -> Filled:
     }
     pieces: dict[int, list[Fill]] = {}
     for steps, rows in _groups(kept, new, wanted):
-        chains = _Chains(
-            kept, steps, new.values[rows], {at: own[rows] for at, own in unknown.items()}, derived
-        )
-        for index, fill in chains.fills(m):
-            own = xp.flatnonzero(wanted[index][rows[fill.missing]])
-            cells = (None if array is None else array[:, own] for array in (fill.donors, fill.values))
-            if len(own):
-                pieces.setdefault(index, []).append(Fill(rows[fill.missing[own]], *cells))
+        own_unknown = {index: mask[rows] for index, mask in unknown.items()}
+        for index, fill in _Chains(kept, steps, new.values[rows], own_unknown, derived).fills(m):
+            drawn = rows[fill.missing]
+            if len(gaps := xp.flatnonzero(wanted[index][drawn])):
+                pieces.setdefault(index, []).append(Fill.of(drawn[gaps], fill.cells[:, gaps]))
     fills = {
         new.positions[index]: _from_stock(Fill.joined(own), kept.stocks[index], table.n_rows)
         for index, own in pieces.items()
     }
     computed = {}
     for own in derived:
+        position = new.position(own.name)
         with table.device.current():
-            values = table.column(new.position(own.name)).values
-        gaps = xp.flatnonzero(xp.isnan(device.asarray(values)) & masks.get(own.name, True))
-        computed[new.position(own.name)] = own, gaps
+            values = table.column(position).values
+        computed[position] = own, xp.flatnonzero(xp.isnan(device.asarray(values)) & masks.get(own.name, True))
     levels = {position for position, own in zip(new.positions, features, strict=True) if own.kind.has_levels}
     with table.device.current():
         return with_derived(table, fills, levels, m, computed, new.position)
@@ -65,19 +61,21 @@ def _groups(kept: Kept, new: Conformed, wanted: dict[int, Array]) -> Iterator[tu
     for mask in wanted.values():
         needy |= mask
     rows = xp.flatnonzero(needy)
+    if not len(rows):
+        return
+    if not kept.by:
+        yield kept.groups[()], rows
+        return
     columns = [replace(new.columns[index], values=new.columns[index].values[rows]) for index in kept.by]
-    if len(rows) and not columns:
-        yield kept.groups[0], rows
-    elif len(rows):
-        for number, own in groups(columns):
-            steps = kept.groups.get(number, [])
-            for index in wanted.keys() - {step.index for step in steps}:
-                if bool(wanted[index][rows[own]].any()):
-                    raise InputError(
-                        f"The model has no donor for {kept.stocks[index].feature.name!r} where "
-                        f"{describe(columns, own)}. Fit it on rows of that group."
-                    )
-            yield steps, rows[own]
+    for own in groups(columns):
+        steps = kept.groups.get(tuple(int(column.values[own[0]]) for column in columns), [])
+        for index in wanted.keys() - {step.index for step in steps}:
+            if bool(wanted[index][rows[own]].any()):
+                raise InputError(
+                    f"The model has no donor for {kept.stocks[index].feature.name!r} where "
+                    f"{describe(columns, own)}. Fit it on rows of that group."
+                )
+        yield steps, rows[own]
 
 
 class _Chains:
@@ -97,7 +95,6 @@ class _Chains:
         self._derived = [
             (own, xp.flatnonzero(xp.isnan(values[:, own.index]))) for own in derived if own.feature
         ]
-
         for own, rows in self._derived:
             own.update(values, rows)
 
@@ -112,46 +109,36 @@ class _Chains:
 
     def _run(self, chain: int) -> list[Draw]:
         values = self._values.copy()
-
-        def random(step: Steps, rows: Array, sweep: int) -> Array:
-            return uniforms(
-                self._keys[rows], (self._kept.seed, Purpose.NEW_ROWS, chain, sweep, step.index), 3
-            )
-
-        def put(step: Steps, rows: Array, draw: Draw) -> Draw:
-            cells = self._kept.stocks[step.index].cells
-            values[rows, step.index] = draw.values if draw.picks is None else cells[step.slots[draw.picks]]
-            for derived, own in self._derived:
-                derived.update(values, own)
-            return draw
-
         # A lone column's predictors never change, so only its last draw counts.
-        sweeps = range(-1, _SWEEPS + 1) if len(self._turns) > 1 else [_SWEEPS]
-        for sweep in sweeps:
+        for sweep in range(_SWEEPS) if len(self._turns) > 1 else [_SWEEPS - 1]:
             draws = []
             for step, rows in self._turns:
-                drawn = random(step, rows, sweep + 1)
-                if sweep < 0:
-                    draw = Draw(picks=draw_below(len(step.slots), drawn[0]))
-                else:
-                    sampler = (step.first if step.first and not sweep else step.then)[chain]
-                    draw = step.known.settle(sampler.draw(step.known, values, rows, drawn), drawn[2])
-                draws.append(put(step, rows, draw))
+                draws.append(self._draw(values, step, rows, chain, sweep))
+                self._put(values, step, rows, draws[-1])
         return draws
+
+    def _draw(self, values: Array, step: Steps, rows: Array, chain: int, sweep: int) -> Draw:
+        salt = self._kept.seed, Purpose.NEW_ROWS, chain, sweep, step.index
+        random = uniforms(self._keys[rows], salt, 3)
+        if sweep == 0:
+            return Draw(picks=draw_below(len(step.slots), random[0]))
+        samplers = step.first if sweep == 1 and step.first else step.then
+        return step.known.settle(samplers[chain].draw(step.known, values, rows, random), random[2])
+
+    def _put(self, values: Array, step: Steps, rows: Array, draw: Draw) -> None:
+        cells = self._kept.stocks[step.index].cells
+        values[rows, step.index] = draw.values if draw.picks is None else cells[step.slots[draw.picks]]
+        for derived, gaps in self._derived:
+            derived.update(values, gaps)
 
 
 def _from_stock(fill: Fill, stock: Stock, n_rows: int) -> Fill:
     """The fill with its values as an Arrow array. Levels all come along, so that types follow no draw."""
-    xp = namespace(fill.missing)
     if fill.donors is None:
-        extra, slots = (
-            pa.array(to_host(fill.values).ravel()),
-            xp.arange(fill.values.size).reshape(fill.values.shape),
-        )
-        extra = extra.cast(stock.values.type, safe=False)
-    elif stock.feature.kind.has_levels:
-        extra, slots = stock.values, fill.donors
-    else:
-        used, slots = xp.unique(fill.donors.ravel(), return_inverse=True)
-        extra, slots = stock.values.take(to_host(used)), slots.reshape(fill.donors.shape)
+        fill = fill.from_extra(n_rows)
+        return replace(fill, extra=fill.extra.cast(stock.values.type, safe=False))
+    extra, slots = stock.values, fill.donors
+    if not stock.feature.kind.has_levels:
+        used, slots = namespace(slots).unique(slots.ravel(), return_inverse=True)
+        extra, slots = extra.take(to_host(used)), slots.reshape(fill.donors.shape)
     return Fill(fill.missing, n_rows + slots.astype("int64"), extra=extra)

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gpumixgb.device import Array, Device
+from gpumixgb.device import Array, Device, namespace
 from gpumixgb.errors import InputError
 from gpumixgb.imputer.kept import Kept, Stock
 from gpumixgb.table.arrays import ArrayTable
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.encode import encode_arrow
-from gpumixgb.table.extend import plain
+from gpumixgb.table.extend import related
 from gpumixgb.table.matrix import check_finite
 
 
@@ -35,7 +35,7 @@ class Conformed:
     """
 
     def __init__(self, kept: Kept, table: Table, device: Device) -> None:
-        self._kept, self._table, self._device = kept, table, device
+        self._table, self._device = table, device
         self.names = names_in(kept, table)
         self.positions = [self.position(stock.feature.name) for stock in kept.stocks]
         self.columns: list[Column] = []
@@ -48,42 +48,40 @@ class Conformed:
         return position_in(self.names, name)
 
     def read(self, name: Hashable) -> Column:
-        for column in self.columns:
-            if column.name == name:
-                return column
-        raise InputError(f"Column {name!r} is passed through, so no expression of an Imputer can use it.")
+        return next(column for column in self.columns if column.name == name)
 
     def _add(self, stock: Stock, position: int) -> Array:
         """Take in one column, and give its cells."""
         feature, table, xp = stock.feature, self._table, self._device.xp
         with table.device.current():
             column = table.column(position, feature.kind.has_levels)
-            if feature.kind is Kind.TIME and column.kind is Kind.TIME:
+            blank = bool(namespace(column.values).isnan(column.values).all())
+            if feature.kind is Kind.TIME and column.kind is Kind.TIME and not blank:
                 column = _in_unit(stock, table.arrow(position, table.device.xp.arange(table.n_rows)))
         values = self._device.asarray(column.values)
         gaps = xp.isnan(values)
-        own = Column(feature.name, feature.kind, values, origin=feature.origin)
-        if feature.kind.has_levels:
-            labels = pd.Index(plain(stock.values).to_pylist(), dtype=object, tupleize_cols=False)
-            slots = xp.asarray(_slots(column, labels, bool(gaps.all())))[
-                xp.where(gaps, -1, values).astype("int64")
-            ]
-            own = replace(own, values=xp.where(slots < 0, xp.nan, slots), labels=labels)
-            cells = xp.where(slots < 0, xp.nan, stock.cells[slots])
+        if stock.labels is not None:
+            places = xp.asarray([-1] if blank else [*_places(column, stock.labels), -1])
+            slots = places[xp.where(gaps, -1, values).astype("int64")]
+            values, cells = (
+                xp.where(slots < 0, xp.nan, slots),
+                xp.where(slots < 0, xp.nan, stock.cells[slots]),
+            )
         else:
-            if not bool(gaps.all()):
+            if not blank:
                 _check_kind(feature.name, feature.kind, column.kind)
                 check_finite(feature.name, values)
-            own = replace(own, values=values + float(column.origin - feature.origin))
-            cells = (own.values - feature.centre) / feature.scale
-        self.columns.append(own)
+            values = values + float(column.origin - feature.origin)
+            cells = feature.cells(values)
+        self.columns.append(stock.column(values))
         self.gaps.append(gaps)
         return cells
 
 
 def names_in(kept: Kept, table: Table) -> list[Hashable]:
     """The table's names. Where it is an array, or the model's table was, columns go by position."""
-    if not isinstance(table, ArrayTable) and (kept.names != list(range(len(kept.names))) or 0 in table.names):
+    fitted_by_position = kept.names == list(range(len(kept.names)))
+    if not isinstance(table, ArrayTable) and (not fitted_by_position or 0 in table.names):
         return table.names
     if len(table.names) != len(kept.names):
         raise InputError(
@@ -104,10 +102,8 @@ def position_in(names: list[Hashable], name: Hashable) -> int:
     return names.index(name)
 
 
-def _slots(column: Column, labels: pd.Index, blank: bool) -> np.ndarray:
-    """The place among `labels` of each of the column's levels, or -1; and a last -1 for a gap."""
-    if blank:
-        return np.array([-1])
+def _places(column: Column, labels: pd.Index) -> list[int]:
+    """The place among `labels` of each of the column's levels, or -1."""
     if column.kind is Kind.OPAQUE:
         raise InputError(f"Column {column.name!r} is nested in the new rows. Give it plain labels.")
     places = {label: place for place, label in enumerate(labels)}
@@ -117,7 +113,7 @@ def _slots(column: Column, labels: pd.Index, blank: bool) -> np.ndarray:
             f"Column {column.name!r} has labels such as {levels[0]!r}, but was fitted with such as "
             f"{labels[0]!r}. Convert it to that type."
         )
-    return np.array([*(places.get(level, -1) for level in levels), -1])
+    return [places.get(level, -1) for level in levels]
 
 
 def _sort_of(label: object) -> tuple[bool, bool]:
@@ -135,12 +131,10 @@ def _in_unit(stock: Stock, times: pa.Array) -> Column:
     """Times in the ticks of the stock's type."""
     name, kind = stock.feature.name, stock.values.type
     zoned = [getattr(own, "tz", None) is not None for own in (kind, times.type)]
-    try:
-        if zoned[0] != zoned[1]:
-            raise pa.ArrowInvalid
-        times = times if times.type == kind else times.cast(kind, safe=False)
-    except pa.ArrowException:
+    if zoned[0] != zoned[1] or not related(kind, times.type):
         raise InputError(
             f"Column {name!r} was fitted as {kind}, but is {times.type} in the new rows. Convert it."
-        ) from None
-    return replace(encode_arrow(name, getattr(times, "storage", times)), kind=Kind.TIME)
+        )
+    times = times.cast(kind, safe=False)
+    ticks = times.storage if isinstance(times, pa.ExtensionArray) else times
+    return replace(encode_arrow(name, ticks), kind=Kind.TIME)

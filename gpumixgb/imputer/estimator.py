@@ -1,18 +1,19 @@
 """`Imputer` and `load`."""
 
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from gpumixgb.device import CPU, Device, choose, on_gpu
-from gpumixgb.engine.result import as_imputations, complete, shown_settings
+from gpumixgb.engine.result import as_imputations, complete, prepare, shown_settings
 from gpumixgb.engine.trace import Trace
 from gpumixgb.engine.workers import one_thread
 from gpumixgb.errors import InputError
@@ -20,8 +21,8 @@ from gpumixgb.imputations import Imputations
 from gpumixgb.imputer import storage
 from gpumixgb.imputer.apply import apply
 from gpumixgb.imputer.conform import names_in, position_in
-from gpumixgb.imputer.kept import Kept, keep
-from gpumixgb.options import Basis, Options, resolve
+from gpumixgb.imputer.kept import Keeper, Kept
+from gpumixgb.options import Basis, Options, resolve, snapshot
 from gpumixgb.table.adapters import wrap
 from gpumixgb.table.base import Table
 from gpumixgb.table.completions import Filled
@@ -29,6 +30,7 @@ from gpumixgb.table.completions import Filled
 # Fewer rows are predicted sooner than threads can be woken.
 _FEW_ROWS = 1000
 _OF_ONE_RUN = ("device", "progress", "checkpoint", "client")
+_OF_ALL_ROWS = re.compile(r"\b(center|scale|standardize)\s*\(")
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
@@ -45,19 +47,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
 
     def fit_impute(self, table: Any) -> Imputations:
         """Fit, and give the table's own imputations, which equal those of `impute`."""
-        options, source = Options(**self.get_params(deep=False)), _wrapped(table)
+        options, source = snapshot(Options(**self.get_params(deep=False))), _wrapped(table)
         _check(options, source)
-        setup, result, ran_on = complete(source, options)
+        setup = prepare(source, options)
         with setup.device.current():
-            imputations = as_imputations(setup, result, ran_on)
-            kept = keep(setup, result.records, _plain(shown_settings(setup)))
-            given = {
-                own.name: _plain(getattr(options, own.name))
-                for own in fields(options)
-                if own.name not in _OF_ONE_RUN
-            }
-            self._adopt(storage.Packed.of([given, kept]))
-        return imputations
+            keeper = Keeper(setup)
+            result = complete(setup, open_ended=True)
+            given = {name: value for name, value in vars(options).items() if name not in _OF_ONE_RUN}
+            self._adopt(storage.Packed.of([given, keeper.keep(result.records, shown_settings(setup))]))
+            return as_imputations(setup, result)
 
     def impute(self, table: Any) -> Imputations:
         """m completions of new rows. Columns that the model does not know are passed through."""
@@ -72,12 +70,23 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
     def transform(self, X: Any) -> Any:
         """The first completion of new rows, with the columns in the order of the fit, and then any others."""
         source = _wrapped(X)
-        kept = self._on(CPU)
+        kept, container = self._on(CPU), self._container()
         if (names := names_in(kept, source)) != kept.names:
             order = [position_in(names, name) for name in kept.names]
-            source = source.select([*order, *sorted(set(range(len(names))) - set(order))])
+            others = sorted(set(range(len(names))) - set(order))
+            if others and container != "default":
+                raise InputError(
+                    f"Under `set_output`, the columns must be those of the fit. Drop {names[others[0]]!r}."
+                )
+            source = source.select([*order, *others])
         with source.device.current():
-            return self._apply(source, 1)[0].one(0)
+            done = self._apply(source, 1)[0].one(0)
+        # scikit-learn would go through an array, and lose the types.
+        return done.to_pandas() if container == "pandas" and hasattr(done, "to_pandas") else done
+
+    def _container(self) -> str:
+        """What `set_output` or scikit-learn's configuration asks `transform` for."""
+        return getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which holds real values of the table's columns."""
@@ -85,7 +94,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         storage.write(self._packed, path)
 
     def _adopt(self, packed: storage.Packed) -> None:
-        self._packed, self._unpacked = packed, {}  # type: ignore[var-annotated]
+        self._packed = packed
+        self._unpacked: dict[Device, Kept] = {}
         names = self._on(CPU).names
         self.n_features_in_ = len(names)
         self.__dict__.pop("feature_names_in_", None)
@@ -93,8 +103,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
             self.feature_names_in_ = np.array(names, dtype=object)
 
     def _on(self, device: Device) -> Kept:
-        if not hasattr(self, "_packed"):
-            check_is_fitted(self)
+        check_is_fitted(self)
         if device not in self._unpacked:
             self._unpacked[device] = self._packed.unpack(device)[1]
         return self._unpacked[device]
@@ -105,6 +114,9 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         with device.current(), one_thread() if source.n_rows < _FEW_ROWS else nullcontext():
             kept = self._on(device)
             return apply(kept, source, device, m or kept.m), kept, device
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_packed")
 
     def __getstate__(self) -> dict[str, Any]:
         state = dict(super().__getstate__())
@@ -130,7 +142,7 @@ def load(path: str | os.PathLike[str], device: str = "auto") -> Imputer:
 
 def _wrapped(table: Any) -> Table:
     """A frame or a device array as it is, and anything else as scikit-learn takes it."""
-    if not (hasattr(table, "columns") or on_gpu(table) or np.ma.isMaskedArray(table)):
+    if not (hasattr(type(table), "columns") or on_gpu(table) or np.ma.isMaskedArray(table)):
         table = check_array(table, dtype=None, ensure_all_finite=False)
     return wrap(table)
 
@@ -147,17 +159,15 @@ def _check(options: Options, table: Table) -> None:
         raise InputError(
             "A mask in `where` cannot apply to new rows. Give expressions, as {'car_age': 'has_car == 1'}."
         )
+    for option, texts in ("where", where), ("derived", options.derived):
+        for text in texts.values() if isinstance(texts, Mapping) else ():
+            if found := _OF_ALL_ROWS.search(str(text)):
+                raise InputError(
+                    f"`{option}` uses {found[1]}(), which would follow each batch of new rows. "
+                    "Write out the numbers, as in (x - 50) / 10."
+                )
     if len(set(table.names)) < len(table.names):
         name = next(name for name in table.names if table.names.count(name) > 1)
         raise InputError(
             f"Several columns are named {name!r}, and new rows are matched by name. Rename them."
         )
-
-
-def _plain(value: Any) -> Any:
-    """An option in the containers that a model file has."""
-    if isinstance(value, Mapping):
-        return {name: _plain(own) for name, own in value.items()}
-    return (
-        list(value) if isinstance(value, Iterable) and not isinstance(value, str | bytes | tuple) else value
-    )

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import xgboost
 
@@ -55,6 +56,7 @@ class Packed:
 
     def unpack(self, device: Device) -> Any:
         """Call it with the device current."""
+        pa.array(pd.PeriodIndex([], freq="D"))  # Only now does pandas tell Arrow of periods and intervals.
         return _unpack(self.tree, self.members, device)
 
 
@@ -68,6 +70,9 @@ def _pack(value: Any, members: dict[str, bytes]) -> Any:
         return member("npy", buffer.getvalue())
     if isinstance(value, xgboost.Booster):
         return member("ubj", bytes(value.save_raw("ubj")))
+    if isinstance(value, pa.DictionaryArray):  # Arrow's streams fail on levels that are intervals.
+        codes, levels = _pack([value.indices, value.dictionary], members)
+        return {"codes": codes, "levels": levels, "ordered": value.type.ordered}
     if isinstance(value, pa.Array):
         batch = pa.record_batch([value], ["values"])
         with pa.ipc.new_stream(buffer := io.BytesIO(), batch.schema) as stream:
@@ -97,6 +102,8 @@ def _unpack(tree: Any, members: dict[str, bytes], device: Device) -> Any:
             return dict(_unpack(pairs, members, device))
         case {"type": kind, "fields": own}:
             return _RECORDS[kind](**{name: _unpack(item, members, device) for name, item in own.items()})
+        case {"codes": codes, "levels": levels, "ordered": ordered}:
+            return pa.DictionaryArray.from_arrays(*_unpack([codes, levels], members, device), ordered=ordered)
         case {"member": name} if name.endswith(".npy"):
             return device.asarray(np.load(io.BytesIO(members[name]), allow_pickle=False))
         case {"member": name} if name.endswith(".ubj"):
@@ -134,9 +141,8 @@ def read(path: str | os.PathLike[str]) -> Packed:
         with zipfile.ZipFile(path) as file:
             index = json.loads(file.read(_INDEX))
             if index["version"] <= FORMAT:
-                return Packed(
-                    index["model"], {own: file.read(own) for own in file.namelist() if own != _INDEX}
-                )
+                members = {own: file.read(own) for own in file.namelist() if own != _INDEX}
+                return Packed(index["model"], members)
     except PermissionError:
         raise InputError(f"There is no permission to read {name}.") from None
     except (OSError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, KeyError, TypeError, ValueError):

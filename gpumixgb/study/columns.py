@@ -56,12 +56,10 @@ def make_rules(
             raise InputError(f"{name!r} cannot predict: {matrix.passed[name]}. Remove it from `predictors`.")
         return {index for position, index in index_of.items() if position not in positions}
 
-    per_column = isinstance(options.predictors, Mapping)
-    own_barred = {
-        at: barred(names)
-        for at, names in by_index("predictors", options.predictors if per_column else None).items()
-    }
-    all_barred = barred(None if per_column else options.predictors)
+    if isinstance(options.predictors, Mapping):
+        bars = {index: barred(names) for index, names in by_index("predictors", options.predictors).items()}
+    else:
+        bars = dict.fromkeys(fillable, barred(options.predictors))
     bounds, deltas = by_index("bounds", options.bounds), by_index("delta", options.delta)
     rounds = by_index("nrounds", options.nrounds if isinstance(options.nrounds, Mapping) else None)
     rules = {}
@@ -75,9 +73,7 @@ def make_rules(
         # A column that is computed from this one would feed its own draws back to it.
         echoes = {own.index for own in derived if index in own.sources and own.index is not None}
         own_rounds = whole("nrounds", rounds[index], least=1) if index in rounds else None
-        rules[index] = Rule(
-            missing, frozenset({index, *own_barred.get(index, all_barred), *echoes}), limits, own_rounds
-        )
+        rules[index] = Rule(missing, frozenset({index, *bars.get(index, ()), *echoes}), limits, own_rounds)
     return rules
 
 
@@ -88,10 +84,8 @@ def _limits(column: Column, bounds: Any, delta: Any) -> Limits:
     pair = isinstance(bounds, tuple | list) and len(bounds) == 2
     if not pair or not all(end is None or (isinstance(end, Real) and not isnan(end)) for end in bounds):
         raise InputError(f"`bounds` must give {name!r} a pair, as (0, 100) or (0, None), not {bounds!r}.")
-    low, high = (
-        far if end is None else float(end - column.origin)
-        for end, far in zip(bounds, (-inf, inf), strict=True)
-    )
+    low = -inf if bounds[0] is None else float(bounds[0] - column.origin)
+    high = inf if bounds[1] is None else float(bounds[1] - column.origin)
     if low > high:
         raise InputError(f"`bounds` for {name!r} are {bounds!r}. Put the lower one first.")
     if not isinstance(delta, Real) or not isfinite(delta):
@@ -107,20 +101,20 @@ def where_masks(table: Table, where: Any, read: Read, device: Device) -> dict[in
         given = by_position(table, "where", where)
         return {at: _mask(table, table.names[at], own, read, device) for at, own in given.items()}
     if not hasattr(where, "shape"):
-        where = np.asarray(where)
-    if len(where.shape) != 2 or (not hasattr(where, "columns") and where.shape[1] != len(table.names)):
+        where = np.asarray(where, dtype=object)
+    named = hasattr(where, "columns")
+    if len(where.shape) != 2 or (not named and where.shape[1] != len(table.names)):
         raise InputError(
-            f"`where` must be a dict by column, or True and False in the table's shape, not {where.shape}."
+            "`where` must be a dict by column, as {'car_age': 'has_car == 1'}, or True and False in the "
+            f"table's shape. This one's shape is {where.shape}."
         )
     table.check_index(where, "`where`")
-    marks = wrap(where)
-    positions = range(len(marks.names))
-    if hasattr(where, "columns") and marks.names != table.names:
-        positions = [table.position(name, "where") for name in marks.names]  # type: ignore[assignment]
-    return {
-        position: _truth(table, table.names[position], marks.column(own).values, device)
-        for own, position in enumerate(positions)
-    }
+    marks, masks = wrap(where), {}
+    by_name = named and marks.names != table.names
+    for own, name in enumerate(marks.names):
+        position = table.position(name, "where") if by_name else own
+        masks[position] = _truth(table, table.names[position], marks.column(own), device)
+    return masks
 
 
 def condition(name: Hashable, text: Any, names: list[Hashable], read: Read) -> Array:
@@ -136,13 +130,20 @@ def _mask(table: Table, name: Hashable, given: Any, read: Read, device: Device) 
     if np.ndim(given) != 1:
         raise InputError(f"`where` must give {name!r} an expression, or True or False for each row.")
     table.check_index(given, f"`where` for {name!r}")
-    if not hasattr(given, "to_frame") and not on_gpu(given):
-        given = pd.Series(given)
-    column = wrap(given.to_frame() if hasattr(given, "to_frame") else given[:, None]).column(0)
-    return _truth(table, name, column.values if column.kind is not Kind.TEXT else column.values + 2, device)
+    if on_gpu(given) and not hasattr(given, "to_frame"):
+        marks = given[:, None]
+    else:
+        marks = (given if hasattr(given, "to_frame") else pd.Series(given)).to_frame()
+    return _truth(table, name, wrap(marks).column(0), device)
 
 
-def _truth(table: Table, name: Hashable, values: Array, device: Device) -> Array:
-    if len(values) != table.n_rows or bool(((values != 0) & (values != 1) & (values == values)).any()):
+def _truth(table: Table, name: Hashable, marks: Column, device: Device) -> Array:
+    """Where a column of True and False, or of 1 and 0, is true. A gap is false."""
+    xp, values = device.xp, device.asarray(marks.values)
+    if marks.kind.has_levels:
+        meanings = [int(level) if level in (False, True) else -1 for level in marks.levels]
+        values = xp.asarray([*meanings, 0])[xp.where(xp.isnan(values), -1, values).astype("int64")]
+    valid = (values == 0) | (values == 1) | xp.isnan(values)
+    if marks.kind in (Kind.OPAQUE, Kind.TIME) or len(values) != table.n_rows or not bool(valid.all()):
         raise InputError(f"`where` must give {name!r} True or False for each of the {table.n_rows:,} rows.")
-    return device.asarray(values == 1)
+    return values == 1

@@ -5,9 +5,8 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
-from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
 from gpumixgb.models.expression import Scope, Variable
 from gpumixgb.models.formula import Symbols, parse_expression
@@ -18,7 +17,6 @@ from gpumixgb.table.fill import Fill
 from gpumixgb.table.matrix import Feature
 
 Read = Callable[[Hashable], Column]
-_FARTHEST = 1e6
 
 
 def expression(option: str, name: Hashable, text: object, names: Sequence[Hashable], read: Read) -> Variable:
@@ -67,23 +65,21 @@ class Derived:
         """Compute these rows of the matrix anew, for the columns that it predicts."""
         if self.feature is None:
             return
-        xp = namespace(values)
-        result = self.variable.at(
-            {
-                source.name: source.centre + source.scale * values[:, index][rows].astype("float64")
-                for index, source in self.sources.items()
-            }
-        )
-        cells = (result - self.feature.origin - self.feature.centre) / self.feature.scale
-        values[:, self.index][rows] = xp.where(
-            xp.isfinite(cells), xp.clip(cells, -_FARTHEST, _FARTHEST), xp.nan
-        )
+        xp, sources = namespace(values), {}
+        for index, source in self.sources.items():
+            own = source.centre + source.scale * values[:, index][rows].astype("float64")
+            # An integer that float32 has left a little short would upset `floor`, `%` and `==`.
+            sources[source.name] = xp.rint(own) if source.kind is Kind.INTEGER else own
+        result = self.variable.at(sources) - float(self.feature.origin)
+        values[:, self.index][rows] = xp.where(xp.isfinite(result), self.feature.cells(result), xp.nan)
 
     @np.errstate(all="ignore")
     def fill(self, completed: Read, rows: Array, m: int) -> Fill:
         """The exact values for these rows. A row with no finite value in some imputation keeps its gap."""
-        xp = namespace(rows)
-        sources = {name: completed(name).values[:, rows] for name in self.variable.columns}
+        xp, sources = namespace(rows), {}
+        for source in self.sources.values():
+            column = completed(source.name)
+            sources[source.name] = column.values[:, rows] + float(column.origin - source.origin)
         result = self.variable.at(sources) + xp.zeros((m, len(rows)))
         kept = xp.flatnonzero(xp.isfinite(result).all(axis=0))
         if len(kept) < len(rows):
@@ -107,9 +103,6 @@ def with_derived(
     drawn, fills = Filled(table, fills, categorical, m), dict(fills)
     for position, (own, rows) in derived.items():
         fill = own.fill(lambda name: drawn.column(position_of(name)), table.device.asarray(rows), m)
-        if len(fill.missing) and not table.column(position).floating:  # Its type may have to widen.
-            slots = table.device.xp.arange(fill.values.size).reshape(m, -1)
-            fill = Fill(fill.missing, table.n_rows + slots, extra=pa.array(to_host(fill.values).ravel()))
         if len(fill.missing):
-            fills[position] = fill
-    return Filled(table, fills, categorical, m) if derived else drawn
+            fills[position] = fill if table.column(position).floating else fill.from_extra(table.n_rows)
+    return Filled(table, fills, categorical, m)

@@ -1,12 +1,11 @@
 """The rows that are imputed together: the whole table, or each group of `by`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from math import prod
 
-from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
 from gpumixgb.methods.rules import Rule
 from gpumixgb.table.column import Column
@@ -20,7 +19,6 @@ class Part:
     matrix: Matrix
     rules: Mapping[int, Rule]
     rows: Array | None = None
-    group: int = 0
 
     @cached_property
     def wanted(self) -> list[int]:
@@ -28,7 +26,13 @@ class Part:
         counts = sorted((len(rule.missing), index) for index, rule in self.rules.items())
         return [index for count, index in counts if count]
 
-    def subset(self, group: int, rows: Array) -> "Part":
+    @cached_property
+    def spare(self) -> list[int]:
+        """The columns with nothing to fill here, whose observed values could fill new rows."""
+        features, rows = self.matrix.features, len(self.matrix.values)
+        return [at for at, rule in self.rules.items() if not len(rule.missing) and features[at].gaps < rows]
+
+    def subset(self, rows: Array) -> "Part":
         """The part that has these ascending rows."""
         xp, values = namespace(rows), self.matrix.values.take(rows, axis=0)
         gaps = xp.isnan(values).sum(axis=0).tolist()
@@ -41,25 +45,24 @@ class Part:
                 missing = xp.flatnonzero(missing[found] == rows).astype("int32")
             limits = rule.limits and replace(rule.limits, exact=rule.limits.exact[rows])
             rules[index] = replace(rule, missing=missing, limits=limits)
-        return Part(replace(self.matrix, values=values, features=features), rules, rows, group)
+        return Part(replace(self.matrix, values=values, features=features), rules, rows)
 
 
-def groups(columns: Sequence[Column]) -> Iterator[tuple[int, Array]]:
-    """Each combination of these columns' levels that occurs: a number for it, and its rows."""
-    xp, numbers = namespace(columns[0].values), 0
-    if prod(len(column.labels) for column in columns) >= 2**63:
-        raise InputError("The columns in `by` have too many combinations. Name fewer.")
+def groups(columns: Sequence[Column]) -> list[Array]:
+    """The rows of each combination of these columns' levels that occurs."""
+    xp = namespace(columns[0].values)
+    numbers = xp.zeros(len(columns[0].values), dtype="int64")
     for column in columns:
         if count := int(xp.isnan(column.values).sum()):
             raise InputError(
                 f"Column {column.name!r} is in `by`, but {count:,} row(s) have a gap or an unknown level "
                 "there. Give each row a group, or leave those rows out."
             )
-        numbers = numbers * len(column.labels) + column.values.astype("int64")
+        combined = numbers * len(column.labels) + column.values.astype("int64")
+        numbers = xp.unique(combined, return_inverse=True)[1]
     order = xp.argsort(numbers, kind="stable")
-    found, starts = map(to_host, xp.unique(numbers[order], return_index=True))  # type: ignore[index]
-    for number, (start, stop) in zip(found.tolist(), pairwise([*starts, len(order)]), strict=True):
-        yield number, order[start:stop]
+    starts = xp.unique(numbers[order], return_index=True)[1].tolist()
+    return [order[start:stop] for start, stop in pairwise([*starts, len(order)])]
 
 
 def describe(columns: Sequence[Column], rows: Array) -> str:

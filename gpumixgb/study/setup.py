@@ -2,14 +2,14 @@
 
 import secrets
 import warnings
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from gpumixgb.device import Array, Device
 from gpumixgb.engine.memory import check_size
 from gpumixgb.errors import InputError, PassedThroughWarning
 from gpumixgb.methods.outcome import OutcomeModel
-from gpumixgb.options import Options, resolve, whole
+from gpumixgb.options import Options, resolve, snapshot, whole
 from gpumixgb.study.columns import by_position, make_rules, where_masks
 from gpumixgb.study.derived import Derived
 from gpumixgb.study.parts import Part, describe, groups
@@ -30,7 +30,7 @@ class Setup:
     """
 
     def __init__(self, table: Table, options: Options, device: Device) -> None:
-        self.table, self.device = table, device
+        self.table, self.device, options = table, device, snapshot(options)
         self.m = whole("m", options.m, least=1)
         self.seed = secrets.randbits(32) if options.seed is None else whole("seed", options.seed, least=0)
         self.options, self.settings = replace(options, seed=self.seed), resolve(options)
@@ -50,6 +50,8 @@ class Setup:
         rules = make_rules(table, self.matrix, self._fillable(), self.derived, self.masks, options, self.read)
         everything = Part(self.matrix, rules)
         self.parts = self._split(everything)
+        for part in self.parts:
+            self.check_donors(part, part.wanted)
         self.outcome = None
         if options.analysis is not None:
             self.outcome = OutcomeModel(
@@ -57,6 +59,12 @@ class Setup:
             )
         elif options.maxit is None and len(everything.wanted) == 1:  # Its predictors never change.
             self.settings = replace(self.settings, maxit=1)
+
+    @property
+    def passed(self) -> dict[Hashable, str]:
+        """The columns that are neither filled nor used, each with the reason."""
+        computed = [own.name for own in self.derived]
+        return {name: reason for name, reason in self.matrix.passed.items() if name not in computed}
 
     def read(self, name: Hashable) -> Column:
         return self.column(self.table.position(name, "columns"))
@@ -71,6 +79,32 @@ class Setup:
         """The rows in which `where` lets a column's gaps be filled."""
         xp = self.device.xp
         return xp.flatnonzero(xp.isnan(self.column(position).values) & self.masks.get(position, True))
+
+    def check_donors(self, part: Part, indices: Sequence[int]) -> None:
+        """Refuse columns of the matrix that nothing in this part could fill."""
+        for index in indices:
+            feature, limits = part.matrix.features[index], part.rules[index].limits
+            if feature.gaps == len(part.matrix.values):
+                raise InputError(
+                    f"Column {feature.name!r} has no observed value{self._place(part)}. "
+                    "Merge that group with another, or keep its gaps by `where`."
+                )
+            if limits and not bool(limits.allows(limits.exact).any()):
+                raise InputError(
+                    f"Column {feature.name!r} has no observed value within its `bounds`{self._place(part)}. "
+                    "Widen them."
+                )
+
+    def _place(self, part: Part) -> str:
+        return f" where {describe([self.column(at) for at in self.by], part.rows)}" if self.by else ""
+
+    def set_rounds(self, rounds: Mapping[int, int]) -> None:
+        """Go on as if `nrounds` had given these, which are by column of the matrix."""
+        named = {self.matrix.features[index].name: count for index, count in rounds.items()}
+        self.options = replace(self.options, nrounds=named)
+        for number, part in enumerate(self.parts):
+            rules = {index: replace(rule, rounds=rounds.get(index)) for index, rule in part.rules.items()}
+            self.parts[number] = replace(part, rules=rules)
 
     def warn(self) -> None:
         """Name the columns that cannot be used."""
@@ -100,8 +134,9 @@ class Setup:
     def _derived(self, position: int, text: object) -> Derived:
         column = self.column(position)
         name, blank = column.name, bool(self.device.xp.isnan(column.values).all())
-        if position in self._excluded:
-            raise InputError(f"{name!r} is in both `derived` and `exclude`. Keep it in one.")
+        for option, positions in ("exclude", self._excluded), ("categorical", self.categorical):
+            if position in positions:
+                raise InputError(f"{name!r} is in both `derived` and `{option}`. Keep it in one.")
         if column.kind not in (Kind.NUMBER, Kind.INTEGER) and not blank:
             raise InputError(f"`derived` computes numbers, which {name!r} does not hold. Remove it.")
         derived = Derived.of(name, text, self.table.names, self.read, self.matrix.features)
@@ -120,19 +155,4 @@ class Setup:
                 raise InputError(
                     f"Column {column.name!r} is nested, so it makes no groups. Drop it from `by`."
                 )
-        parts = [everything.subset(*group) for group in groups(columns)] if columns else [everything]
-        for part in parts:
-            for index in part.wanted:
-                feature, limits = part.matrix.features[index], part.rules[index].limits
-                if feature.gaps == len(part.matrix.values):
-                    lack, remedy = (
-                        "no observed value",
-                        "Merge that group with another, or keep its gaps by `where`",
-                    )
-                elif limits and not bool(limits.allows(limits.exact).any()):
-                    lack, remedy = "no observed value within its `bounds`", "Widen them"
-                else:
-                    continue
-                place = f" where {describe(columns, part.rows)}" if columns else ""
-                raise InputError(f"Column {feature.name!r} has {lack}{place}. {remedy}.")
-        return parts
+        return [everything.subset(rows) for rows in groups(columns)] if columns else [everything]

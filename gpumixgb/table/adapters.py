@@ -28,7 +28,7 @@ def wrap(table: Any) -> Table:
     if homes.get("cudf") == "DataFrame":
         return FrameTable(table, import_module("cudf"))
     if homes.get("polars") == "DataFrame":
-        return PolarsTable(table, import_module("polars"))
+        return PolarsTable(table)
     raise InputError(
         "The table must be a cuDF, pandas or Polars DataFrame, an Arrow Table, or a 2-D CuPy or NumPy "
         f"array, not {type(table).__name__}."

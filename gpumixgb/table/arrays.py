@@ -12,8 +12,8 @@ from gpumixgb.errors import InputError
 from gpumixgb.table.base import Gather, Table
 from gpumixgb.table.blank import blank_array
 from gpumixgb.table.column import Column, Kind
-from gpumixgb.table.encode import encode
-from gpumixgb.table.extend import plain
+from gpumixgb.table.encode import as_arrow, encode
+from gpumixgb.table.extend import as_objects, plain
 
 
 class ArrayTable(Table):
@@ -44,15 +44,19 @@ class ArrayTable(Table):
 
     def arrow(self, position: int, rows: Array) -> pa.Array:
         values = self._array[:, position][rows]
-        return pa.array(_series(to_host(values) if on_gpu(values) else values), from_pandas=True)
+        return as_arrow(_series(to_host(values) if on_gpu(values) else values))
 
     def _extended(self, position: int, extra: Any) -> Array:
         values = self._array[:, position]
         if extra is None:
             return values
-        if isinstance(extra, pa.Array):
+        if isinstance(extra, pa.Array) and values.dtype == object:
+            extra = np.array(as_objects(extra), dtype=object)
+        elif isinstance(extra, pa.Array):
+            if pa.types.is_decimal(extra.type):
+                extra = extra.cast(pa.float64())
             extra = plain(extra).to_numpy(zero_copy_only=False)
-            if values.dtype != object and not np.can_cast(extra.dtype, values.dtype, "same_kind"):
+            if not np.can_cast(extra.dtype, values.dtype, "same_kind"):
                 raise InputError(
                     f"An array of {values.dtype} cannot hold column {position}'s values. Pass a data frame."
                 )

@@ -1,6 +1,7 @@
 """Arrow tables and Polars frames."""
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ from gpumixgb.table.base import Gather, Table
 from gpumixgb.table.blank import kept_rows
 from gpumixgb.table.column import Column
 from gpumixgb.table.encode import encode, encode_arrow
-from gpumixgb.table.extend import extend_arrow, plain
+from gpumixgb.table.extend import as_objects, extend_arrow, merged_levels, plain, related
+
+_NOT_IN_ARROW = ("Object", "Int128", "UInt128")
 
 
 class ArrowTable(Table):
@@ -26,7 +29,7 @@ class ArrowTable(Table):
         return encode_arrow(self.names[position], self._extended(position, extra), as_levels)
 
     def arrow(self, position: int, rows: Array) -> pa.Array:
-        return whole(_take(self._table.column(position), rows))
+        return _take(self._table.column(position), rows).combine_chunks()
 
     def _extended(self, position: int, extra: Any) -> pa.ChunkedArray:
         column = self._table.column(position)
@@ -42,10 +45,9 @@ class ArrowTable(Table):
             column = self._extended(position, extra)
             columns.append(column if picks is None else _take(column, picks))
             fields.append(field.with_type(column.type))
-        schema = self._table.schema  # Its metadata may describe the rows and the types.
-        return pa.table(
-            columns, pa.schema(fields, schema.metadata if rows is None and fields == list(schema) else None)
-        )
+        # The metadata may describe the rows and the types.
+        unchanged = rows is None and fields == list(self._table.schema)
+        return pa.table(columns, pa.schema(fields, self._table.schema.metadata if unchanged else None))
 
     def select(self, positions: Sequence[int]) -> Table:
         return ArrowTable(self._table.select(list(positions)))
@@ -59,10 +61,6 @@ class ArrowTable(Table):
         return table
 
 
-def whole(values: pa.Array | pa.ChunkedArray) -> pa.Array:
-    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-
-
 def _take(column: pa.ChunkedArray, rows: np.ndarray | pa.Array) -> pa.ChunkedArray:
     # Arrow has no `take` for views.
     views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -72,13 +70,17 @@ def _take(column: pa.ChunkedArray, rows: np.ndarray | pa.Array) -> pa.ChunkedArr
 class PolarsTable(Table):
     """A Polars frame."""
 
-    def __init__(self, frame: Any, polars: Any) -> None:
-        self._frame, self._polars = frame.clone(), polars
+    def __init__(self, frame: Any) -> None:
+        self._frame = frame.clone()
         self.names, self.n_rows = list(frame.columns), len(frame)
+
+    @property
+    def _polars(self) -> Any:
+        return import_module("polars")
 
     def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
         series, polars = self._extended(position, extra), self._polars
-        if str(series.dtype) in ("Object", "Int128", "UInt128"):  # Arrow has no such types.
+        if str(series.dtype) in _NOT_IN_ARROW:
             return encode(series.name, pd.Series(series.to_list(), dtype=object), as_levels)
         if series.dtype == polars.Enum:
             dtype = pd.CategoricalDtype(series.dtype.categories.to_list(), ordered=True)
@@ -90,21 +92,27 @@ class PolarsTable(Table):
 
     def arrow(self, position: int, rows: Array) -> pa.Array:
         series = self._frame.to_series(position).gather(rows)
-        return (
-            series.cast(self._polars.String) if series.dtype == self._polars.Categorical else series
-        ).to_arrow()
+        if str(series.dtype) in _NOT_IN_ARROW:
+            return pa.array(series.to_list())
+        if series.dtype == self._polars.Categorical:
+            series = series.cast(self._polars.String)
+        return series.to_arrow()
 
     def _extended(self, position: int, extra: Any) -> Any:
         series, polars = self._frame.to_series(position), self._polars
         if extra is None:
             return series
-        extra, kind = plain(extra if isinstance(extra, pa.Array) else pa.array(extra)), series.dtype
+        extra, kind = extra if isinstance(extra, pa.Array) else pa.array(extra), series.dtype
+        if str(kind) in _NOT_IN_ARROW:
+            return polars.Series(series.name, [*series, *as_objects(extra)], dtype=kind)
         coded = kind in (polars.Categorical, polars.Enum)
         column = pa.chunked_array([(series.cast(polars.String) if coded else series).to_arrow()])
-        series = polars.from_arrow(extend_arrow(column, extra)).alias(series.name)
+        series = polars.from_arrow(extend_arrow(column, plain(extra))).alias(series.name)
+        if not coded or not related(extra.type, pa.string()):
+            return series
         if kind == polars.Enum:
-            kind = polars.Enum(dict.fromkeys([*kind.categories, *extra.unique().to_pylist()]))
-        return series.cast(kind) if coded else series
+            kind = polars.Enum(merged_levels(kind.categories.to_list(), extra))
+        return series.cast(kind)
 
     def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
         polars = self._polars
@@ -116,7 +124,7 @@ class PolarsTable(Table):
         return polars.DataFrame({series.name: series for series in columns})
 
     def select(self, positions: Sequence[int]) -> Table:
-        return PolarsTable(self._frame[:, list(positions)], self._polars)
+        return PolarsTable(self._frame[:, list(positions)])
 
     def blank(self, gaps: Mapping[int, Array]) -> Any:
         changed = {position: Gather(self._polars.Series(kept_rows(mask))) for position, mask in gaps.items()}

@@ -63,10 +63,23 @@ def encode_arrow(name: Hashable, array: Any, as_levels: bool = False) -> Column:
 
 
 def nullable(array: Any) -> pd.Series:
+    """An Arrow array in pandas, where gaps turn neither integers nor booleans into another type."""
+    if isinstance(array.type, pa.BaseExtensionType):
+        return array.to_pandas()
     exact = {pa.bool_(): pd.BooleanDtype(), pa.uint64(): pd.UInt64Dtype()}.get(array.type)
     if exact is None and pa.types.is_integer(array.type):
         array, exact = array.cast(pa.int64()), pd.Int64Dtype()
     return pd.Series(array.to_pandas(types_mapper={array.type: exact}.get))
+
+
+def as_arrow(series: Any) -> pa.Array:
+    """A pandas or cuDF series on the host."""
+    if not isinstance(series, pd.Series):
+        return series.to_arrow()
+    if isinstance(series.dtype, pd.SparseDtype):
+        series = series.sparse.to_dense()
+    array = pa.array(series, from_pandas=True)
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
 
 
 def _encode_objects(name: Hashable, series: pd.Series, as_levels: bool) -> Column:

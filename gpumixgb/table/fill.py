@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from gpumixgb.device import Array, Device, namespace
+import pyarrow as pa
+
+from gpumixgb.device import Array, Device, namespace, to_host
 from gpumixgb.table.base import Gather
 
 
@@ -21,19 +23,34 @@ class Fill:
     extra: Any = None
 
     @classmethod
+    def of(cls, missing: Array, cells: Array) -> "Fill":
+        """Floats are new values, and whole numbers are donors."""
+        return cls(missing, values=cells) if cells.dtype.kind == "f" else cls(missing, donors=cells)
+
+    @classmethod
     def joined(cls, fills: Sequence["Fill"]) -> "Fill":
         """One fill for the rows of several, in ascending order."""
         if len(fills) == 1:
             return fills[0]
-        xp, name = namespace(fills[0].missing), "values" if fills[0].donors is None else "donors"
+        xp = namespace(fills[0].missing)
         missing = xp.concatenate([fill.missing for fill in fills])
         order = xp.argsort(missing)
-        cells = xp.concatenate([getattr(fill, name) for fill in fills], axis=1)
-        return cls(missing[order], **{name: cells.take(order, axis=1)})
+        return cls.of(
+            missing[order], xp.concatenate([fill.cells for fill in fills], axis=1).take(order, axis=1)
+        )
+
+    @property
+    def cells(self) -> Array:
+        return self.values if self.donors is None else self.donors
 
     def within(self, rows: Array) -> "Fill":
         """This fill of a group, in the table of which the group is these rows."""
         return Fill(rows[self.missing], None if self.donors is None else rows[self.donors], self.values)
+
+    def from_extra(self, n_rows: int) -> "Fill":
+        """This fill of new values as an `extra` array, for a column whose type may have to widen."""
+        slots = namespace(self.values).arange(self.values.size).reshape(self.values.shape)
+        return Fill(self.missing, n_rows + slots, extra=pa.array(to_host(self.values).ravel()))
 
     def to(self, device: Device) -> "Fill":
         missing, donors, values = (

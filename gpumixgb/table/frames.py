@@ -11,11 +11,10 @@ import pyarrow as pa
 
 from gpumixgb.device import Array, Device
 from gpumixgb.errors import InputError
-from gpumixgb.table.arrow import whole
 from gpumixgb.table.base import Gather, Table
 from gpumixgb.table.blank import blank_series
 from gpumixgb.table.column import Column
-from gpumixgb.table.encode import encode
+from gpumixgb.table.encode import as_arrow, encode
 from gpumixgb.table.extend import extend_series
 
 
@@ -23,7 +22,7 @@ class FrameTable(Table):
     """A pandas or cuDF frame."""
 
     def __init__(self, frame: Any, library: Any) -> None:
-        self._library = library
+        self._library_name = library.__name__  # A module cannot be pickled.
         self._columns, self._index = frame.columns.copy(), frame.index.copy()
         self.names, self.n_rows = frame.columns.tolist(), len(frame)
         # Positions as labels and as index: duplicates in either then cannot misalign an assignment.
@@ -45,20 +44,19 @@ class FrameTable(Table):
             elif isinstance(dtype, pd.SparseDtype):
                 self._restored[position] = dtype
 
+    @property
+    def _library(self) -> Any:
+        return import_module(self._library_name)
+
     def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
         return encode(self.names[position], self._extended(position, extra), as_levels)
 
     def arrow(self, position: int, rows: Array) -> pa.Array:
-        series = self._body[position].take(rows)
-        if self._library is not pd:
-            return series.to_arrow()
-        series = series.sparse.to_dense() if isinstance(series.dtype, pd.SparseDtype) else series
-        return whole(pa.array(series, from_pandas=True))
+        return as_arrow(self._body[position].take(rows))
 
     def check_index(self, other: Any, what: str) -> None:
-        if isinstance(other, self._library.Series | self._library.DataFrame) and not other.index.equals(
-            self._index
-        ):
+        labelled = isinstance(other, self._library.Series | self._library.DataFrame)
+        if labelled and not other.index.equals(self._index):
             raise InputError(f"{what} has another index than the table. Reindex it, or pass a plain array.")
 
     def _extended(self, position: int, extra: Any) -> Any:

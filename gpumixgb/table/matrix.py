@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from gpumixgb.device import Array, Device, namespace, tally, to_host
 from gpumixgb.errors import InputError
@@ -12,6 +13,7 @@ from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 
 _LARGEST = float(np.finfo(np.float32).max)
+_FARTHEST = 1e6
 # Text is an id, or free text, when this share of its values are distinct, and at least this many.
 _DISTINCT_SHARE, _DISTINCT_COUNT = 0.8, 6
 # Past this many levels, those seen once share one code; and no more than the second number keep their own.
@@ -35,6 +37,10 @@ class Feature:
     scale: float = 1.0
     floating: bool = False
     origin: int = 0
+
+    def cells(self, values: Array) -> Array:
+        """The cells for values from elsewhere, counted from `origin`. Wild ones stop short of overflow."""
+        return namespace(values).clip((values - self.centre) / self.scale, -_FARTHEST, _FARTHEST)
 
 
 @dataclass(frozen=True)
@@ -121,7 +127,13 @@ def _centre_and_scale(name: Hashable, seen: Array) -> tuple[float, float]:
     if low == high:
         return centre, 1.0
     unit = (seen - centre) / (high - low)
-    return centre, (high - low) * float(xp.dot(unit, unit) / len(seen)) ** 0.5
+    with _blas().limit(limits=1):  # A sum's last bits follow the number of threads.
+        return centre, (high - low) * float(xp.dot(unit, unit) / len(seen)) ** 0.5
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def check_finite(name: Hashable, values: Array) -> None:
