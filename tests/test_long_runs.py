@@ -71,9 +71,11 @@ def test_a_checkpoint_serves_the_same_options_however_spelled(tmp_path, first, a
 
 
 def test_new_values_do_not_follow_the_number_of_threads():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(50_000, 8))).shift()
+
     def run(threads):
         with threadpool_limits(threads, "blas"):
-            return quick(linear(50_000)[0], m=1, nrounds=1, pmm_type=None)
+            return gm.impute(table, m=1, seed=1, device="cpu", method="naive")
 
     assert_same(run(1), run(2))
 

@@ -35,7 +35,7 @@ def device_of(client: Any, device: str) -> str:
 def call_on(client: Any, device: str, setup: Setup, function: Callable[[Setup], Any]) -> Any:
     """What a function makes of the setup on one of the workers."""
     with _shared(client, device, setup) as submit:
-        return submit(function, "call").result()
+        return submit("call", function).result()
 
 
 def run_on(
@@ -54,7 +54,7 @@ def run_on(
         futures = []
         for chain in sorted({chain for _, chain in left}):
             earlier = {key: state.to(CPU) for key, state in states.items() if key[1] == chain}
-            futures.append(submit(partial(_chain, chain, earlier), "chain"))
+            futures.append(submit("chain", partial(_chain, chain, earlier)))
         for future in as_completed(futures):
             for key, state in future.result().items():
                 keep(key, state)
@@ -69,7 +69,7 @@ def _shared(client: Any, device: str, setup: Setup) -> Iterator[Callable[..., An
 
     futures = []
 
-    def submit(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def start(name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             futures.append(client.submit(function, *arguments, key=f"{name}-{uuid4().hex}"))
@@ -77,9 +77,9 @@ def _shared(client: Any, device: str, setup: Setup) -> Iterator[Callable[..., An
 
     options = replace(setup.options, device=device, client=None, checkpoint=None)
     # As a task's result, rather than scattered data, the table outlives every worker that holds it.
-    table = submit("table", pickle.loads, cloudpickle.dumps((setup.table, options)))
+    table = start("table", pickle.loads, cloudpickle.dumps((setup.table, options)))
     try:
-        yield lambda function, name: submit(name, _call, table, pickle.dumps(function))
+        yield lambda name, function: start(name, _call, table, pickle.dumps(function))
     finally:
         client.cancel(futures)
 

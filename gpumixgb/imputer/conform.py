@@ -63,10 +63,8 @@ class Conformed:
         if stock.labels is not None:
             places = xp.asarray([-1] if blank else [*_places(column, stock.labels), -1])
             slots = places[xp.where(gaps, -1, values).astype("int64")]
-            values, cells = (
-                xp.where(slots < 0, xp.nan, slots),
-                xp.where(slots < 0, xp.nan, stock.cells[slots]),
-            )
+            values = xp.where(slots < 0, xp.nan, slots)
+            cells = xp.where(slots < 0, xp.nan, stock.cells[slots])
         else:
             if not blank:
                 _check_kind(feature.name, feature.kind, column.kind)
