@@ -43,6 +43,11 @@ def to_host(array: Array) -> np.ndarray:
     return array.get() if on_gpu(array) else np.asarray(array)
 
 
+def dimensions(given: Any) -> int:
+    """As `np.ndim`, which cuDF's objects refuse."""
+    return given.ndim if hasattr(given, "ndim") else np.ndim(given)
+
+
 def tally(numbers: Array, size: int) -> Array:
     """How often each whole number below `size` occurs."""
     xp = namespace(numbers)
@@ -123,7 +128,9 @@ class Device:
     def free_memory(self) -> int:
         """The bytes that can still be had, within a container's limit."""
         if self.is_gpu:
-            return self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes()
+            # Workers and XGBoost allocate from the driver, and cannot use the blocks that CuPy keeps.
+            self.xp.get_default_memory_pool().free_all_blocks()
+            return self.xp.cuda.runtime.memGetInfo()[0]
         import psutil
 
         free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")

@@ -47,11 +47,23 @@ def cells(series):
     return list(map(repr, series.to_arrow().to_pylist()))
 
 
-@pytest.mark.parametrize("name", COLUMNS)
-def test_every_dtype_is_filled_from_its_own_values_and_kept(cudf, name):
+def assert_same_cells(own, theirs):
+    """A cuDF frame has the names and the values of a pandas one."""
+    assert list(own.columns) == list(theirs.columns)
+    assert [own[name].to_arrow().to_pylist() for name in own] == [
+        pa.array(theirs[name], from_pandas=True).to_pylist() for name in theirs
+    ]
+
+
+def typed_table(cudf, name):
     values, kind, dtype = COLUMNS[name]
     column = cudf.Series(pa.array([values[row % 3] if row % 5 else None for row in range(ROWS)], kind))
-    table = cudf.DataFrame({"x": np.arange(ROWS) % 3, "v": column if dtype is None else column.astype(dtype)})
+    return cudf.DataFrame({"x": np.arange(ROWS) % 3, "v": column if dtype is None else column.astype(dtype)})
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_every_dtype_is_filled_from_its_own_values_and_kept(cudf, name):
+    table = typed_table(cudf, name)
     before = cells(table["v"])
     for options in {}, {"categorical": "v"}:
         imp = quick(table, "cuda", **options)
@@ -69,11 +81,8 @@ def test_every_dtype_is_filled_from_its_own_values_and_kept(cudf, name):
 def test_cudf_gets_what_pandas_gets(cudf, device, options):
     host = mixed()
     imp, expected = quick(cudf.from_pandas(host), device, **options), quick(host, device, **options)
-    for own, theirs in (imp[1], expected[1]), (imp.long(), expected.long()):
-        assert list(own.columns) == list(theirs.columns)
-        assert [own[name].to_arrow().to_pylist() for name in own] == [
-            theirs[name].tolist() for name in theirs
-        ]
+    assert_same_cells(imp[1], expected[1])
+    assert_same_cells(imp.long(), expected.long())
 
 
 @pytest.mark.parametrize("options", [{}, {"categorical": "v"}], ids=str)
@@ -131,6 +140,84 @@ def test_the_long_form_reads_back_and_pools_alike(cudf):
     pd.testing.assert_frame_equal(back[1].to_pandas(), imp[1].to_pandas())
     formula = "y ~ x + group + flag"
     pd.testing.assert_frame_equal(back.pool(formula).table, imp.pool(formula).table)
+
+
+def study_table():
+    """With groups, and three columns to compute: one of floats, one of integers and an empty one."""
+    table = mixed()
+    return table.assign(
+        side=np.where(table.x > 0, "right", "left"),
+        square=table.y * table.y,
+        double=2 * table["count"],
+        empty=np.nan,
+    )
+
+
+STUDIES = [
+    {"where": {"y": "x > 0", "count": "side == 'left'"}},
+    {"by": "side"},
+    {"derived": {"square": "y * y", "double": "2 * count", "empty": "x + y"}},
+    {"derived": {"double": "count / 3"}},
+    {"delta": {"y": 0.5, "count": 2}, "bounds": {"y": (-1, 1)}},
+]
+
+
+@pytest.mark.filterwarnings("ignore::gpumixgb.PassedThroughWarning")
+@pytest.mark.parametrize("options", STUDIES, ids=str)
+def test_study_options_give_cudf_what_they_give_pandas(cudf, device, options):
+    host = study_table()
+    imp, expected = quick(cudf.from_pandas(host), device, **options), quick(host, device, **options)
+    assert imp.filled == expected.filled
+    assert_same_cells(imp.long(), expected.long())
+    assert_same_cells(imp.iterate(1)[1], expected.iterate(1)[1])
+
+
+def test_where_and_cluster_take_cudf_objects(cudf, device):
+    host = mixed()
+    table, expected = cudf.from_pandas(host), quick(host, device, where={"y": host.x > 0})
+    mask = table["x"] > 0
+    for where in {"y": mask}, {"y": mask.to_cupy()}, cudf.DataFrame({"y": mask}):
+        assert_same_cells(quick(table, device, where=where).long(), expected.long())
+    imp = quick(table, device)
+    pd.testing.assert_frame_equal(
+        imp.pool("y ~ x", cluster=cudf.Series(np.arange(len(host)) // 4)).table,
+        imp.pool("y ~ x", cluster=np.arange(len(host)) // 4).table,
+    )
+
+
+def imputer(device="cuda", **options):
+    return gm.Imputer(m=2, maxit=1, nrounds=3, seed=1, device=device, **options)
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_new_rows_of_every_dtype_get_fitted_values_and_keep_their_type(cudf, name):
+    table = typed_table(cudf, name)
+    for options in {}, {"categorical": "v"}:
+        fitted = imputer(**options).fit(table)
+        for new in table, table.iloc[:2]:
+            done, before = fitted.transform(new), cells(new["v"])
+            assert type(done) is cudf.DataFrame
+            assert done["v"].dtype == table["v"].dtype
+            assert set(cells(done["v"])) <= set(cells(table["v"])) - {"None"}
+            assert all(old in (own, "None") for old, own in zip(before, cells(done["v"]), strict=True))
+
+
+@pytest.mark.filterwarnings("ignore::gpumixgb.PassedThroughWarning")
+@pytest.mark.parametrize("options", [{}, {"pmm_type": None}, *STUDIES], ids=str)
+def test_an_imputer_gives_cudf_what_it_gives_pandas(cudf, device, tmp_path, options):
+    host = study_table()
+    new = host.iloc[40:, ::-1]
+    expected = imputer(device, **options).fit(host)
+    imputer(device, **options).fit(cudf.from_pandas(host)).save(tmp_path / "model.gmx")
+    fitted = gm.load(tmp_path / "model.gmx", device)
+    assert_same_cells(fitted.impute(cudf.from_pandas(new)).long(), expected.impute(new).long())
+    assert_same_cells(fitted.transform(cudf.from_pandas(new)), expected.transform(new))
+
+
+def test_an_ordered_column_that_gains_levels_stays_ordered(cudf):
+    table = typed_table(cudf, "ordered")
+    few = pd.DataFrame({"x": [0, 1], "v": pd.Categorical(["lo", None], ordered=True)})
+    assert imputer().fit(table).transform(cudf.from_pandas(few))["v"].dtype == table["v"].dtype
 
 
 @pytest.fixture(scope="module")

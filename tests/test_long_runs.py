@@ -86,6 +86,13 @@ def test_imputations_can_be_pickled_and_go_on(library):
     assert pickle.loads(pickle.dumps(imp)).iterate(1).long().equals(imp.iterate(1).long())
 
 
+@pytest.mark.parametrize("chain", [0, 1])
+def test_one_chain_starts_again_beside_a_finished_one(tmp_path, device, chain):
+    first = quick(mixed(), device, checkpoint=tmp_path)
+    (tmp_path / f"part0-chain{chain}.npz").unlink()
+    assert_same(quick(mixed(), device, checkpoint=tmp_path), first)
+
+
 def test_a_killed_process_resumes(tmp_path):
     options = {"m": 2, "maxit": 12, "seed": 1, "device": "cpu"}
     code = f"import gpumixgb as g; g.impute(g.example_table(), checkpoint={str(tmp_path)!r}, **{options})"

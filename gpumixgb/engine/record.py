@@ -72,7 +72,8 @@ class Record:
     @classmethod
     def of(cls, missing: Sequence[Array], states: Sequence[State], device: Device) -> "Record":
         def stack(arrays: Sequence[Array]) -> Array:
-            return device.asarray(namespace(arrays[0]).stack(arrays))
+            # A chain that a checkpoint had finished lies on the host, and the others where they ran.
+            return device.xp.stack([device.asarray(array) for array in arrays])
 
         fills = [
             Fill.of(device.asarray(rows), stack([state.cells[turn] for state in states]))

@@ -110,7 +110,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
 
     def _apply(self, source: Table, m: int | None) -> tuple[Filled, Kept, Device]:
         # Predicting is too little work to pay for moving a table.
-        device = source.device if self.device == "auto" else choose(self.device, source.device)
+        stays = self.device == "auto" and not source.device.is_gpu
+        device = CPU if stays else choose(self.device, source.device)
         with device.current(), one_thread() if source.n_rows < _FEW_ROWS else nullcontext():
             kept = self._on(device)
             return apply(kept, source, device, m or kept.m), kept, device

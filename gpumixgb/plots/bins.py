@@ -6,6 +6,7 @@ from math import ceil
 
 import numpy as np
 
+from gpumixgb import device
 from gpumixgb.device import Array, namespace, row_chunks, to_host
 from gpumixgb.errors import InputError
 from gpumixgb.plots.cells import Cells, Reader
@@ -86,7 +87,7 @@ def _numbers(name: Hashable, parts: list[Array], count: int) -> Bins:
 
 def _levels(cells: Cells, parts: list[Array]) -> Bins:
     column, xp, total = cells.column, namespace(parts[0]), len(cells.column.labels)
-    shares = xp.stack([xp.bincount(part.astype("int32"), minlength=total) / len(part) for part in parts])
+    shares = xp.stack([device.tally(part.astype("int32"), total) / len(part) for part in parts])
     used = xp.flatnonzero(shares.sum(axis=0))
 
     def labels(levels: Array) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpumixgb.device import Array, namespace, on_gpu, to_host
+from gpumixgb.device import Array, dimensions, namespace, on_gpu, to_host
 from gpumixgb.errors import InputError, ModelError
 from gpumixgb.models.expression import Scope, Variable
 from gpumixgb.models.formula import Symbols, parse_expression
@@ -74,7 +74,7 @@ class Rows:
             return column.values
         if not hasattr(given, "factorize") and on_gpu(given):
             return self._array("cluster", given)
-        if np.ndim(given) != 1:
+        if dimensions(given) != 1:
             raise InputError("cluster must have one value for each row.")
         codes = self._array(
             "cluster", (given if hasattr(given, "factorize") else pd.Series(given)).factorize()[0]

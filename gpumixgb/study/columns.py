@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpumixgb.device import Array, Device, namespace, on_gpu
+from gpumixgb.device import Array, Device, dimensions, namespace, on_gpu
 from gpumixgb.errors import InputError
 from gpumixgb.methods.rules import Limits, Rule
 from gpumixgb.options import Options, whole
@@ -127,7 +127,7 @@ def condition(name: Hashable, text: Any, names: list[Hashable], read: Read) -> A
 def _mask(table: Table, name: Hashable, given: Any, read: Read, device: Device) -> Array:
     if isinstance(given, str):
         return condition(name, given, table.names, read)
-    if np.ndim(given) != 1:
+    if dimensions(given) != 1:
         raise InputError(f"`where` must give {name!r} an expression, or True or False for each row.")
     table.check_index(given, f"`where` for {name!r}")
     if on_gpu(given) and not hasattr(given, "to_frame"):

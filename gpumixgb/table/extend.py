@@ -80,7 +80,7 @@ def extend_series(series: Any, extra: pa.Array, library: Any) -> Any:
         own = series.cat.categories
         levels = (own if library is pd else own.to_pandas()).tolist()
         if (merged := merged_levels(levels, extra)) != levels:
-            series = series.cat.set_categories(merged)
+            series = series.cat.set_categories(merged, ordered=series.cat.ordered)
         added = _as_series(plain(extra), library)
     else:
         common = _common_type(kind, plain(extra))
