@@ -148,3 +148,10 @@ def test_the_command_refuses_bad_names_and_never_writes_over_a_table(tmp_path):
         assert done.exit_code == 1 and message in done.output
     assert "--plot names 'z'" in run(source, "-o", tmp_path / "report.html", "--plot", "z").output
     assert source.read_bytes() == before
+
+
+def test_a_new_row_with_no_observed_time_has_a_report(tmp_path):
+    table = gm.example_table(100)[["examined", "age"]]
+    row = table[:1].assign(examined=table.examined[:1].mask([True]))
+    gm.Imputer(m=2, seed=1).fit(table).impute(row).report(tmp_path / "row.html")
+    assert "examined" in (tmp_path / "row.html").read_text("utf-8")

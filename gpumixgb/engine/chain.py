@@ -98,8 +98,10 @@ class Job:
         if iteration or self.settings.initial != "sequential":
             return self.targets[turn].barred
         waiting = {target.index for target in self.targets[turn:]}
-        computed = {own.index for own, _ in self.derived if waiting & own.sources.keys()}
-        return self.targets[turn].barred | waiting | computed  # type: ignore[return-value]
+        computed = {
+            own.index for own, _ in self.derived if own.index is not None and waiting & own.sources.keys()
+        }
+        return self.targets[turn].barred | waiting | computed
 
 
 def settled(target: Target, draw: Draw, generator: Any) -> Draw:

@@ -90,6 +90,8 @@ class Reader:
         with table.device.current():
             values = xp.asarray(table.column(position).values)
             rows = xp.flatnonzero(~xp.isnan(values))
+            if not len(rows):
+                return {}
             rows = rows[:: len(rows) // 10_000 + 1]
             values = values[rows]
             marks = xp.linspace(float(values.min()), float(values.max()), count)
