@@ -115,13 +115,17 @@ def sweep(
     counts, donor_counts = job.resamples(chain, iteration)
     # Algorithm 1 copies its resample before it draws any column. A sequential start has nothing to copy yet.
     copies = job.settings.shares_start and counts is not None and job.settings.initial != "sequential"
-    frozen = values.copy() if copies and len(job.targets) > 1 else None
+    frozen = {
+        own.index: values[:, own.index].copy() for own, _ in job.derived if copies and own.index is not None
+    }
     for turn, target in enumerate(job.targets):
         job.check()
         generator = job.generator(Purpose.COLUMN, chain, iteration, turn)
         seed = job.booster_seed(chain, iteration, turn)
         step = Step(job.hidden(iteration, turn), counts, donor_counts, generator, seed, frozen)
         draw = settled(target, method.draw(values, target, step), generator)
+        if copies:
+            frozen[target.index] = values[:, target.index].copy()
         yield turn, draw, job.write(values, target, draw)
 
 

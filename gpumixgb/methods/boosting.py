@@ -1,6 +1,6 @@
 """Training XGBoost on rows of the matrix, which stay on their device."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import xgboost
@@ -24,12 +24,17 @@ class Rows(NamedTuple):
     margin: Array | None = None
 
 
-def gather(values: Array, rows: Array, hidden: Collection[int]) -> Array:
+def gather(
+    values: Array, rows: Array, hidden: Collection[int], frozen: Mapping[int, Array] | None = None
+) -> Array:
     """A copy of these rows in which hidden columns are constant, so that no tree splits on them.
 
     Every model then has all the matrix's columns, and all can share one set of bin edges.
+    `frozen` has whole columns that stand in for the matrix's own.
     """
     block = values.take(rows, axis=0)
+    for index, column in (frozen or {}).items():
+        block[:, index] = column[rows]
     block[:, list(hidden) if len(hidden) > 1 else next(iter(hidden))] = 0
     return block
 

@@ -1,6 +1,6 @@
 """One column's model: boosted trees, which the default method grows from a linear start."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -95,9 +95,19 @@ class Learner:
     precision: str = "float32"
     """Of the linear coefficients."""
 
-    def fit(self, values: Array, sample: Sample, target: Target, hidden: Collection[int], seed: int) -> Model:
-        """Model the sample's labels on all columns but the hidden ones."""
-        bag = Rows(gather(values, sample.rows[sample.bag], hidden), sample.labels[sample.bag], sample.weights)
+    def fit(
+        self,
+        values: Array,
+        sample: Sample,
+        target: Target,
+        hidden: Collection[int],
+        seed: int,
+        frozen: Mapping[int, Array] | None = None,
+    ) -> Model:
+        """Model the sample's labels on all columns but the hidden ones. `frozen` is as in `gather`."""
+        bag = Rows(
+            gather(values, sample.rows[sample.bag], hidden, frozen), sample.labels[sample.bag], sample.weights
+        )
         judges = start = moments = None
         if self.settings.out_of_bag:
             if len(sample.out) >= _FEWEST_JUDGES:

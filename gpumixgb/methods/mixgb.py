@@ -1,6 +1,6 @@
 """One column step of Algorithm 1: fit, predict, and find each recipient a donor."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ class Step(NamedTuple):
     """What a column's draw depends on, beside the matrix.
 
     `counts` has each row's weight in the bootstrap, and `donor_counts` that in type 3's second bootstrap.
-    Models learn from the matrix `frozen`, if there is one, rather than from the current one.
+    Models learn from the columns in `frozen`, by index, in place of the matrix's current ones.
     """
 
     hidden: Collection[int]
@@ -23,7 +23,7 @@ class Step(NamedTuple):
     donor_counts: Array | None
     generator: Any
     seed: int
-    frozen: Array | None = None
+    frozen: Mapping[int, Array] | None = None
 
 
 class WholeFit(NamedTuple):
@@ -66,15 +66,10 @@ class Mixgb:
         if settings.pmm_type == 0:
             model = self.whole[target.index].model
         else:
-            model = self._model(values, sample, target, step, step.seed)
+            model = self.learner.fit(values, sample, target, step.hidden, step.seed, step.frozen)
         use = self._use(target)
         donors = self._donors(values, target, step, model, sample) if use is Use.MATCH else None
         return Conditional(model, use, donors)
-
-    def _model(self, values: Array, sample: Sample, target: Target, step: Step, seed: int) -> Model:
-        return self.learner.fit(
-            values if step.frozen is None else step.frozen, sample, target, step.hidden, seed
-        )
 
     def _use(self, target: Target) -> Use:
         settings = self.learner.settings
@@ -95,7 +90,7 @@ class Mixgb:
         settings, xp = self.learner.settings, namespace(values)
         if settings.pmm_type == 3:
             sample = Sample.of(target.observed, target.labels, step.donor_counts)
-            model = self._model(values, sample, target, step, step.seed + 1)
+            model = self.learner.fit(values, sample, target, step.hidden, step.seed + 1, step.frozen)
         refined, shared = settings.out_of_bag and not target.classes, settings.pmm_type in (0, 1)
         pool = sample.donors if refined and not shared else xp.arange(len(target.observed))
         if target.classes and settings.out_of_bag and settings.bootstrap and not shared:
