@@ -29,4 +29,5 @@ fi
 for part in kernel speed interfaces; do
   step "$part" python -m bench.speed "$part" --size "$size" --out "$out"
 done
+step scores python -m bench.accuracy speed --device cuda
 exit "$failed"
