@@ -1,6 +1,7 @@
 """The methods as sets of defaults, and the checks on what a caller gives."""
 
 import os
+import secrets
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -227,6 +228,10 @@ def whole(name: str, value: Any, least: int) -> int:
     if not _is_integer(value) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def seed_or_new(seed: Any) -> int:
+    return secrets.randbits(32) if seed is None else whole("seed", seed, least=0)
 
 
 def _is_integer(value: Any) -> bool:

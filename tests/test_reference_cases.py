@@ -25,7 +25,7 @@ QUICK = {
     "amelia": {},
 }
 
-pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB", "error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error:Some inputs do not have OOB", "error::RuntimeWarning")
 
 
 @pytest.fixture(params=QUICK)

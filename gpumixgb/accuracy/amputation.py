@@ -1,6 +1,5 @@
 """`ampute`: gaps whose true values are known."""
 
-import secrets
 from collections.abc import Hashable, Iterator, Mapping
 from numbers import Real
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from gpumixgb.accuracy.plan import Plan
 from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
-from gpumixgb.options import choice, whole
+from gpumixgb.options import choice, seed_or_new
 from gpumixgb.table.adapters import wrap
 from gpumixgb.table.column import Column, Kind
 
@@ -58,7 +57,7 @@ def ampute(
     """
     rate = checked_rate(rate)
     choice("mechanism", mechanism, MECHANISMS)
-    seed = secrets.randbits(32) if seed is None else whole("seed", seed, least=0)
+    seed = seed_or_new(seed)
     if causes and mechanism != "mar":
         raise InputError("`causes` describes gaps that are missing at random. Give mechanism='mar' too.")
     source = wrap(table)

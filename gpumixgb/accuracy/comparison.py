@@ -1,6 +1,5 @@
 """`compare`: which method fills this table's gaps best."""
 
-import secrets
 import time
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
@@ -17,7 +16,7 @@ from gpumixgb.accuracy.scores import score
 from gpumixgb.api import impute
 from gpumixgb.engine.progress import progress_bar
 from gpumixgb.errors import InputError, PassedThroughWarning
-from gpumixgb.options import METHODS, Options, Settings, choice, resolve, whole
+from gpumixgb.options import METHODS, Options, Settings, choice, resolve, seed_or_new, whole
 from gpumixgb.table.adapters import wrap
 
 _OPTIONS = [field.name for field in fields(Options)]
@@ -75,7 +74,7 @@ def compare(
     mechanisms = [choice("mechanism", name, MECHANISMS) for name in _listed("mechanisms", mechanisms)]
     repeats = whole("repeats", repeats, least=1)
     permutations, projections = whole("permutations", permutations, 0), whole("projections", projections, 0)
-    seed = secrets.randbits(32) if seed is None else whole("seed", seed, least=0)
+    seed = seed_or_new(seed)
     if causes and "mar" not in mechanisms:
         raise InputError("`causes` describes gaps that are missing at random. Add 'mar' to `mechanisms`.")
     source = wrap(table)

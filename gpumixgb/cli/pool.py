@@ -12,8 +12,6 @@ from gpumixgb.cli.options import given, option
 from gpumixgb.errors import InputError
 from gpumixgb.files.formats import Dialect
 
-_SHOWN = ["estimate", "std_error", "df", "p_value", "conf_low", "conf_high", "fmi"]
-
 
 def pool(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The long form, from `impute` or R's mice.")],
@@ -50,13 +48,14 @@ def pool(
     """Fit a model to each completed table, and pool by Rubin's rules."""
     with plain_messages():
         from gpumixgb.files.jobs import pool_file
+        from gpumixgb.pooling.result import SHOWN
 
         dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format, sheet, catalog)
         options = given(family=family, weights=weights, cluster=cluster, subset=subset)
         options |= given(categorical=categorical, test=test, device=device)
         done = pool_file(file, formula, output, dialect, exponentiate=exponentiate, **options)
 
-    shown = done.table[[name for name in done.table if name in _SHOWN or name.startswith("exp_")]]
+    shown = done.table[[name for name in done.table if name in SHOWN or name.startswith("exp_")]]
     numbers = ([str(term), *(f"{value:.4g}" for value in values)] for term, *values in shown.itertuples())
     show_rows([["term", *shown], *numbers])
     with suppress(InputError):  # Only a linear model has an R².

@@ -1,5 +1,6 @@
 """Running a setup's chains on this machine."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -54,7 +55,9 @@ def _run_part(
     setup: Setup, number: int, earlier: Mapping[int, State | None], advance: Callable[[], None], keep: Keep
 ) -> None:
     starts = [(chain, state and state.to(setup.device)) for chain, state in earlier.items()]
-    with working(setup, number, len(starts)) as (job, workers):
+    with working(setup, number, len(starts)) as (job, workers), warnings.catch_warnings():
+        # With few trees, some rows are in every bag. Filters are shared, so the workers cannot set this.
+        warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
         impute = _chain(job, setup, workers)
 
         def task(at: int) -> None:

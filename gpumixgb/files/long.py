@@ -11,13 +11,12 @@ from gpumixgb.device import to_host
 from gpumixgb.errors import InputError
 from gpumixgb.files.parquet import retyped
 from gpumixgb.files.spelling import spell
+from gpumixgb.table.arrow import take
 
 if TYPE_CHECKING:
     from gpumixgb.imputations import Imputations
 
 IMP, ID = pa.field(".imp", pa.int64()), pa.field(".id", pa.int64())
-# Arrow cannot gather from its view types.
-_VIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def long_schema(schema: pa.Schema) -> pa.Schema:
@@ -49,7 +48,7 @@ def long_tables(
             if (donated := filled.get(name)) is not None:
                 rows = ids - 1
                 rows[donated[0]] = donated[1][chain]
-                column = _take(column, rows)
+                column = take(column, rows)
             elif name in filled and made is not None:
                 column = _with_new_values(column, made[name])
             columns.append(column)
@@ -68,11 +67,6 @@ def _gaps_and_donors(imputations: "Imputations", name: str) -> tuple[np.ndarray,
     donors = to_host(donors)
     gaps = np.flatnonzero(donors[0] != np.arange(donors.shape[1]))
     return gaps, donors[:, gaps]
-
-
-def _take(column: pa.ChunkedArray, rows: np.ndarray) -> pa.ChunkedArray:
-    plain = _VIEWED.get(column.type)
-    return column.take(rows) if plain is None else column.cast(plain).take(rows).cast(column.type)
 
 
 def _with_new_values(column: pa.ChunkedArray, completed: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -15,6 +15,7 @@ from gpumixgb.errors import InputError, ModelError
 from gpumixgb.models.expression import Scope, Values, Variable, function_name
 from gpumixgb.models.factors import build_factor, levels_in_use
 from gpumixgb.models.formula import Symbols, codings, parse_formula
+from gpumixgb.options import choice
 from gpumixgb.table.column import Column, Kind
 
 FAMILIES = ("gaussian", "binomial", "poisson", "cox")
@@ -57,8 +58,7 @@ class Design:
     ) -> None:
         if not isinstance(formula, str):
             raise InputError(f"A formula must be text like 'y ~ x + g', not {type(formula).__name__}.")
-        if not isinstance(family, str) or family not in FAMILIES:
-            raise InputError(f"family must be one of {', '.join(map(repr, FAMILIES))}, not {family!r}.")
+        choice("family", family, FAMILIES)
         symbols = Symbols(formula, names)
         scope = Scope(symbols, read, rows)
         left, terms = parse_formula(symbols.source)

@@ -11,7 +11,7 @@ import pandas as pd
 from gpumixgb.errors import InputError, ModelError
 from gpumixgb.pooling import rules
 
-_SHOWN = ["estimate", "std_error", "df", "p_value", "conf_low", "conf_high", "fmi"]
+SHOWN = ["estimate", "std_error", "df", "p_value", "conf_low", "conf_high", "fmi"]
 
 
 class Pooled:
@@ -108,7 +108,7 @@ class Pooled:
         return f"{self._model or 'Estimates'}, pooled over {self.m} imputations"
 
     def __repr__(self) -> str:
-        return f"{self._title()}\n{self.table[_SHOWN].to_string(float_format='{:.4g}'.format)}"
+        return f"{self._title()}\n{self.table[SHOWN].to_string(float_format='{:.4g}'.format)}"
 
     def _repr_html_(self) -> str:
-        return f"<p>{escape(self._title())}</p>{self.table[_SHOWN].to_html(float_format='{:.4g}'.format)}"
+        return f"<p>{escape(self._title())}</p>{self.table[SHOWN].to_html(float_format='{:.4g}'.format)}"

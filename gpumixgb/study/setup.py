@@ -1,6 +1,5 @@
 """Everything that is settled before training. Bad options and bad data are refused here."""
 
-import secrets
 import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +8,7 @@ from gpumixgb.device import Array, Device
 from gpumixgb.engine.memory import check_size
 from gpumixgb.errors import InputError, PassedThroughWarning
 from gpumixgb.methods.outcome import OutcomeModel
-from gpumixgb.options import Options, resolve, snapshot, whole
+from gpumixgb.options import Options, resolve, seed_or_new, snapshot, whole
 from gpumixgb.study.columns import by_position, make_rules, where_masks
 from gpumixgb.study.derived import Derived
 from gpumixgb.study.parts import Part, describe, groups
@@ -32,7 +31,7 @@ class Setup:
     def __init__(self, table: Table, options: Options, device: Device) -> None:
         self.table, self.device, options = table, device, snapshot(options)
         self.m = whole("m", options.m, least=1)
-        self.seed = secrets.randbits(32) if options.seed is None else whole("seed", options.seed, least=0)
+        self.seed = seed_or_new(options.seed)
         self.options, self.settings = replace(options, seed=self.seed), resolve(options)
         if not table.n_rows or not table.names:
             raise InputError(

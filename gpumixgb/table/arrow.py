@@ -29,7 +29,7 @@ class ArrowTable(Table):
         return encode_arrow(self.names[position], self._extended(position, extra), as_levels)
 
     def arrow(self, position: int, rows: Array) -> pa.Array:
-        return _take(self._table.column(position), rows).combine_chunks()
+        return take(self._table.column(position), rows).combine_chunks()
 
     def _extended(self, position: int, extra: Any) -> pa.ChunkedArray:
         column = self._table.column(position)
@@ -43,7 +43,7 @@ class ArrowTable(Table):
         for position, field in enumerate(self._table.schema):
             picks, extra = changed.get(position, (rows, None))
             column = self._extended(position, extra)
-            columns.append(column if picks is None else _take(column, picks))
+            columns.append(column if picks is None else take(column, picks))
             fields.append(field.with_type(column.type))
         # The metadata may describe the rows and the types.
         unchanged = rows is None and fields == list(self._table.schema)
@@ -56,12 +56,12 @@ class ArrowTable(Table):
         table = self._table
         for at, mask in gaps.items():
             table = table.set_column(
-                at, table.field(at).with_nullable(True), _take(table[at], kept_rows(mask))
+                at, table.field(at).with_nullable(True), take(table[at], kept_rows(mask))
             )
         return table
 
 
-def _take(column: pa.ChunkedArray, rows: np.ndarray | pa.Array) -> pa.ChunkedArray:
+def take(column: pa.ChunkedArray, rows: np.ndarray | pa.Array) -> pa.ChunkedArray:
     # Arrow has no `take` for views.
     views = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
     return column.cast(views.get(column.type, column.type)).take(rows).cast(column.type)
