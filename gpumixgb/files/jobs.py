@@ -26,6 +26,7 @@ from gpumixgb.files.sheets import read_sheet
 from gpumixgb.files.source import Source, as_categories, kind_of, listed
 from gpumixgb.files.spelling import holds_na
 from gpumixgb.files.text import AsText, read_text
+from gpumixgb.options import Options
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("gpumixgb")
 
-_DEFAULT_M = 5
 _AS_TEXT = ("categorical", "exclude", "by")
 # A derived column may change its type, and a cluster's workers choose their own device.
 _NOT_THROUGH_CUDF = {"derived", "scheduler", "gpus"}
@@ -124,7 +124,7 @@ def impute_file(
         done = Imputed(imputations, schema, len(frame))
     else:
         source = _read_for(options, path, dialect)
-        write = _long_writer(source, output, options.get("m", _DEFAULT_M), original)
+        write = _long_writer(source, output, options.get("m", Options.m), original)
         names = source.table.column_names
         imputations, imputer = _impute(source.table, names, source.labels, options, model is not None)
         done = write(imputations)
