@@ -10,11 +10,11 @@ if TYPE_CHECKING:
     from gpumixgb.accuracy.boxplots import plot_comparison
     from gpumixgb.accuracy.comparison import compare
     from gpumixgb.accuracy.scores import score
+    from gpumixgb.analysis import pool
     from gpumixgb.api import impute
     from gpumixgb.example import example_table
     from gpumixgb.imputations import Imputations
     from gpumixgb.imputer.estimator import Imputer, load
-    from gpumixgb.pooling import pool
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +44,7 @@ _HOMES = {
     "impute": "api",
     "load": "imputer.estimator",
     "plot_comparison": "accuracy.boxplots",
-    "pool": "pooling",
+    "pool": "analysis",
     "score": "accuracy.scores",
 }
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Hashable, Mapping
 from typing import Any, Literal
 
-from gpumixgb.engine.result import as_imputations, complete, prepare
+from gpumixgb.engine.result import as_completed, complete, prepare
 from gpumixgb.imputations import Imputations
 from gpumixgb.options import Names, Options
 from gpumixgb.table.adapters import wrap
@@ -110,4 +110,4 @@ def impute(
     options = Options(**{name: value for name, value in locals().items() if name != "table"})
     setup = prepare(wrap(table), options)
     with setup.device.current():
-        return as_imputations(setup, complete(setup))
+        return Imputations(as_completed(setup, complete(setup)))

@@ -2,30 +2,28 @@
 
 import operator
 import os
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gpumixgb.device import Array, Device, choose
+from gpumixgb.device import Array, choose
+from gpumixgb.diagnostics.agreement import chain_warning
+from gpumixgb.diagnostics.cells import LongForm, Reader
+from gpumixgb.diagnostics.summary import as_html, as_text
+from gpumixgb.engine.completed import Chains, Completed
 from gpumixgb.engine.trace import Trace
 from gpumixgb.errors import InputError
-from gpumixgb.plots.agreement import chain_warning
-from gpumixgb.plots.cells import LongForm, Reader
-from gpumixgb.plots.summary import as_html, as_text
 from gpumixgb.table.adapters import wrap
 from gpumixgb.table.base import Table
-from gpumixgb.table.column import Column
-from gpumixgb.table.completions import Completions, lead_positions
+from gpumixgb.table.completions import lead_positions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from gpumixgb.engine.result import Result
-    from gpumixgb.plots.pictures import Pictures
-    from gpumixgb.pooling import Pooled
+    from gpumixgb.analysis import Pooled
+    from gpumixgb.diagnostics.pictures import Pictures
 
 
 class Imputations:
@@ -45,20 +43,12 @@ class Imputations:
         The method and the settings that it ran with.
     """
 
-    def __init__(
-        self,
-        completions: Completions,
-        device: Device,
-        trace: Trace,
-        seed: int | None,
-        passed_through: Mapping[Hashable, str],
-        settings: Mapping[str, Any] | None = None,
-        result: "Result | None" = None,
-    ) -> None:
-        self._completions, self._device, self._trace = completions, device, trace
-        self.device, self.seed = result.ran_on if result else device.name, seed
-        self.filled, self.passed_through = completions.counts(), dict(passed_through)
-        self.settings, self._result = dict(settings or {}), result
+    def __init__(self, completed: Completed) -> None:
+        self._completed, self._completions = completed, completed.completions
+        self._device, self._trace, self.seed = completed.device, completed.trace, completed.seed
+        self.device = completed.chains.ran_on if completed.chains else completed.device.name
+        self.filled, self.passed_through = self._completions.counts(), dict(completed.passed_through)
+        self.settings = dict(completed.settings)
 
     @classmethod
     def from_long(cls, frame: Any, device: str = "auto") -> "Imputations":
@@ -70,7 +60,7 @@ class Imputations:
         table = wrap(frame)
         with table.device.current():
             stacked = LongForm(table)
-        return cls(stacked, choose(device, table.device), Trace.empty(stacked.m), None, {})
+        return cls(Completed(stacked, choose(device, table.device), Trace.empty(stacked.m)))
 
     def __len__(self) -> int:
         return self._completions.m
@@ -104,7 +94,7 @@ class Imputations:
 
     def iterate(self, iterations: int, progress: bool = False) -> "Imputations":
         """New imputations, from these chains after more iterations: the same as with a larger `maxit`."""
-        return self._chains("iterate").iterate(iterations, progress)
+        return Imputations(self._chains("iterate").iterate(iterations, progress))
 
     def importance(self, name: Hashable) -> pd.Series:
         """Which predictors matter for a column, the strongest first.
@@ -114,13 +104,13 @@ class Imputations:
         """
         return self._chains("importance").importance(name)
 
-    def _chains(self, method: str) -> "Result":
-        if self._result is None:
+    def _chains(self, method: str) -> Chains:
+        if self._completed.chains is None:
             raise InputError(
                 f"`{method}` needs the chains of `gpumixgb.impute` or `Imputer.fit_impute`, which these "
                 "imputations lack."
             )
-        return self._result
+        return self._completed.chains
 
     @property
     def trace(self) -> pd.DataFrame:
@@ -162,12 +152,12 @@ class Imputations:
 
         `columns` are those to draw, by default as in `plot` and `plot_convergence`.
         """
-        from gpumixgb.plots.page import write_page
+        from gpumixgb.diagnostics.page import write_page
 
         write_page(self, self._pictures(), Path(path), _listed(columns))
 
     def _pictures(self) -> "Pictures":
-        from gpumixgb.plots.pictures import Pictures
+        from gpumixgb.diagnostics.pictures import Pictures
 
         reader = Reader(self._completions, self._device)
         return Pictures(reader, self._trace, self.settings, self.passed_through)
@@ -179,7 +169,9 @@ class Imputations:
         *,
         weights: Any = None,
         cluster: Any = None,
+        strata: Any = None,
         subset: Any = None,
+        robust: bool | None = None,
     ) -> "Pooled":
         """Fit a model to each completed table, on the device, and combine the fits by Rubin's rules.
 
@@ -194,24 +186,11 @@ class Imputations:
         subset
             The rows to use: a boolean array or column, or an expression such as "age > 40".
         """
-        from gpumixgb.pooling import pool_formula
+        from gpumixgb.analysis import pool_formula
 
+        options = {"weights": weights, "cluster": cluster, "strata": strata, "subset": subset}
         with self._device.current():
-            return pool_formula(
-                formula,
-                self._completions.names,
-                self._read,
-                len(self),
-                family=family,
-                weights=weights,
-                cluster=cluster,
-                subset=subset,
-            )
-
-    def _read(self, name: Hashable) -> Column:
-        with self._table.device.current():
-            column = self._completions.column(self._table.position(name, "formula"))
-        return replace(column, values=self._device.asarray(column.values))
+            return pool_formula(self._completed, formula, family=family, robust=robust, **options)
 
     @property
     def _table(self) -> Table:

@@ -150,7 +150,7 @@ def resolve(options: Options) -> Settings:
     """The method's settings, overridden by each option that is given."""
     import numpy as np  # The command's help reads this module, and must not wait for NumPy.
 
-    settings, pmm_type = METHODS[choice("method", options.method, METHODS)], options.pmm_type
+    settings, pmm_type = METHODS[check_choice("method", options.method, METHODS)], options.pmm_type
     given = {name: getattr(options, name) for name in _OVERRIDES}
     changes = {name: value for name, value in given.items() if value is not None}
     own_matching = not (isinstance(pmm_type, str) and pmm_type == "default")
@@ -159,10 +159,10 @@ def resolve(options: Options) -> Settings:
     if isinstance(options.nrounds, str | Mapping):  # These go column by column.
         del changes["nrounds"]
     for name in changes.keys() & {"maxit", "pmm_k", "nrounds"}:
-        changes[name] = whole(name, changes[name], least=1)
+        changes[name] = check_int(name, changes[name], least=1)
     for name, allowed in ("pmm_link", ("prob", "logit")), ("initial", INITIAL_FILLS):
         if name in changes:
-            choice(name, changes[name], allowed)
+            check_choice(name, changes[name], allowed)
     if options.bootstrap is not None:
         if not isinstance(options.bootstrap, bool | np.bool_):
             raise InputError(f"bootstrap must be True or False, not {options.bootstrap!r}.")
@@ -178,7 +178,7 @@ def resolve(options: Options) -> Settings:
             raise InputError(f"pmm_type must be None, 0, 1, 2 or 3, not {pmm_type!r}.")
         matches = pmm_type is not None
         changes |= {
-            "pmm_type": whole("pmm_type", pmm_type, 0) if matches else None,
+            "pmm_type": check_int("pmm_type", pmm_type, 0) if matches else None,
             "match_categories": matches,
         }
     if options.analysis is not None:
@@ -218,20 +218,20 @@ def _check_taken(method: str, names: Collection[str]) -> None:
             raise InputError(f"`{name}` means nothing for method {method!r}, which takes {own}. Remove it.")
 
 
-def choice(name: str, value: Any, allowed: Collection[str]) -> str:
+def check_choice(name: str, value: Any, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
         raise InputError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}.")
     return value
 
 
-def whole(name: str, value: Any, least: int) -> int:
+def check_int(name: str, value: Any, least: int) -> int:
     if not _is_integer(value) or value < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
 
 
 def seed_or_new(seed: Any) -> int:
-    return secrets.randbits(32) if seed is None else whole("seed", seed, least=0)
+    return secrets.randbits(32) if seed is None else check_int("seed", seed, least=0)
 
 
 def _is_integer(value: Any) -> bool:

@@ -219,7 +219,7 @@ def test_help_imports_no_heavy_library():
 
 @pytest.mark.cudf
 def test_plain_parquet_goes_through_cudf_and_loses_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("gpumixgb.files.jobs.read", lambda *_: pytest.fail("Arrow read the file"))
+    monkeypatch.setattr("gpumixgb.io.jobs.read", lambda *_: pytest.fail("Arrow read the file"))
     count = np.arange(ROWS)
     frame = pd.DataFrame(
         {

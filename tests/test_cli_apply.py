@@ -13,8 +13,8 @@ import pytest
 from test_cli import QUICK, impute, rows_of, run
 
 import gpumixgb as gm
-from gpumixgb.files.formats import Dialect
-from gpumixgb.files.jobs import read
+from gpumixgb.io.formats import Dialect
+from gpumixgb.io.jobs import read
 
 ROWS = 40
 TRAIN = {

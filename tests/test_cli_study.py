@@ -13,8 +13,8 @@ import pytest
 from test_cli import QUICK, impute, run
 
 import gpumixgb as gm
-from gpumixgb.files import spelling
-from gpumixgb.files.settings import in_library_terms
+from gpumixgb.io import spelling
+from gpumixgb.io.settings import in_library_terms
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumixgb import InputError
-from gpumixgb.files.formats import Dialect
-from gpumixgb.files.jobs import read
-from gpumixgb.files.output import check_output, write_tables
-from gpumixgb.files.source import distinct, listed
+from gpumixgb.io.formats import Dialect
+from gpumixgb.io.jobs import read
+from gpumixgb.io.output import check_output, write_tables
+from gpumixgb.io.source import distinct, listed
 
 CLEAN = "n,x,g,day,ok\n1,1.5,a,2024-01-31,true\n2,,b,,false\n3,-2.25,,2024-02-29,\n"
 VALUES = {

@@ -18,9 +18,9 @@ from test_cli import QUICK, impute, run
 
 import gpumixgb as gm
 from gpumixgb import InputError
-from gpumixgb.files.formats import Dialect
-from gpumixgb.files.jobs import read
-from gpumixgb.files.output import write_tables
+from gpumixgb.io.formats import Dialect
+from gpumixgb.io.jobs import read
+from gpumixgb.io.output import write_tables
 
 ROWS = [
     ["n", "x", "g", "day", "ok", "zip"],

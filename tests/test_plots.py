@@ -13,10 +13,10 @@ from matplotlib import rcParams
 from matplotlib.text import Text
 
 import gpumixgb as gm
+from gpumixgb.diagnostics import bins
+from gpumixgb.diagnostics.agreement import chain_warning, disagreeing
 from gpumixgb.engine.trace import Trace
 from gpumixgb.errors import InputError
-from gpumixgb.plots import bins
-from gpumixgb.plots.agreement import chain_warning, disagreeing
 
 TABLE = gm.example_table(400)
 QUICK = {"m": 3, "maxit": 3, "nrounds": 2, "seed": 1}

@@ -16,9 +16,9 @@ from bench.paper.inputs import read_complete
 from bench.validity.imputers import Imputers
 from bench.validity.known import STUDIES
 from bench.validity.runner import analyse
+from gpumixgb.atomic import replacing
 from gpumixgb.engine.workers import available_threads
 from gpumixgb.errors import InputError
-from gpumixgb.files.output import replacing
 from gpumixgb.options import METHODS, Basis
 
 STUDY = STUDIES["section3"]

@@ -7,7 +7,7 @@ from typing import Any
 from gpumixgb.accuracy.plan import Plan
 from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
-from gpumixgb.options import choice, seed_or_new
+from gpumixgb.options import check_choice, seed_or_new
 from gpumixgb.table.adapters import wrap
 from gpumixgb.table.column import Column, Kind
 
@@ -56,7 +56,7 @@ def ampute(
         salary is missing more often as age rises, and the other columns are missing completely at random.
     """
     rate = checked_rate(rate)
-    choice("mechanism", mechanism, MECHANISMS)
+    check_choice("mechanism", mechanism, MECHANISMS)
     seed = seed_or_new(seed)
     if causes and mechanism != "mar":
         raise InputError("`causes` describes gaps that are missing at random. Give mechanism='mar' too.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from gpumixgb.errors import InputError
-from gpumixgb.options import choice
+from gpumixgb.options import check_choice
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,7 +41,7 @@ def plot_comparison(runs: pd.DataFrame, measures: str | Sequence[str] | None = N
     """
     from matplotlib.patches import Patch
 
-    from gpumixgb.plots.canvas import LITERAL, Picture, short
+    from gpumixgb.diagnostics.canvas import LITERAL, Picture, short
 
     if not isinstance(runs, pd.DataFrame) or runs.empty or not set(_SETTING) <= set(runs.columns):
         raise InputError("Pass the table that `compare` returned, with at least one of its rows.")
@@ -56,7 +56,7 @@ def plot_comparison(runs: pd.DataFrame, measures: str | Sequence[str] | None = N
     figure = Picture(figsize=(width, 1.4 + 1.9 * len(measures)), layout="constrained")
     grid = figure.subplots(len(measures), len(rates), sharex=True, sharey="row", squeeze=False)
     for measure, row in zip(measures, grid, strict=True):
-        row[0].set_ylabel(_TITLES[choice("measure", measure, drawable)])
+        row[0].set_ylabel(_TITLES[check_choice("measure", measure, drawable)])
         for rate, axes in zip(sorted(rates), row, strict=True):
             _panel(axes, runs[runs["rate"] == rate], measure, methods, mechanisms)
     for rate, top, bottom in zip(sorted(rates), grid[0], grid[-1], strict=True):

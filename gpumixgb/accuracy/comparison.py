@@ -16,7 +16,7 @@ from gpumixgb.accuracy.scores import score
 from gpumixgb.api import impute
 from gpumixgb.engine.progress import progress_bar
 from gpumixgb.errors import InputError, PassedThroughWarning
-from gpumixgb.options import METHODS, Options, Settings, choice, resolve, seed_or_new, whole
+from gpumixgb.options import METHODS, Options, Settings, check_choice, check_int, resolve, seed_or_new
 from gpumixgb.table.adapters import wrap
 
 _OPTIONS = [field.name for field in fields(Options)]
@@ -71,9 +71,12 @@ def compare(
     rates = [checked_rate(rate) for rate in _listed("rates", rates)]
     if 0 in rates:
         raise InputError("A rate of 0 blanks no cell, so there is nothing to score. Remove it from `rates`.")
-    mechanisms = [choice("mechanism", name, MECHANISMS) for name in _listed("mechanisms", mechanisms)]
-    repeats = whole("repeats", repeats, least=1)
-    permutations, projections = whole("permutations", permutations, 0), whole("projections", projections, 0)
+    mechanisms = [check_choice("mechanism", name, MECHANISMS) for name in _listed("mechanisms", mechanisms)]
+    repeats = check_int("repeats", repeats, least=1)
+    permutations, projections = (
+        check_int("permutations", permutations, 0),
+        check_int("projections", projections, 0),
+    )
     seed = seed_or_new(seed)
     if causes and "mar" not in mechanisms:
         raise InputError("`causes` describes gaps that are missing at random. Add 'mar' to `mechanisms`.")
@@ -134,14 +137,14 @@ def _contestants(methods: Any, options: Mapping[str, Any]) -> dict[str, dict[str
         raise InputError("`compare` takes `methods`, not `method`.")
     labels = _listed("methods", methods)
     if not isinstance(methods, Mapping):
-        methods = {choice("method", name, METHODS): {} for name in labels}
+        methods = {check_choice("method", name, METHODS): {} for name in labels}
     for label, given in methods.items():
         if not isinstance(given, Mapping):
             raise InputError(f"`methods` must give {label!r} options, as {{'method': 'pmm'}}, not {given!r}.")
     contestants = {}
     for label in labels:
         method = methods[label].get("method", label if label in METHODS else Options.method)
-        takes = METHODS[choice("method", method, METHODS)].takes
+        takes = METHODS[check_choice("method", method, METHODS)].takes
         unused = set() if takes is None else _SETTINGS - set(takes)
         shared = {name: value for name, value in options.items() if name not in unused}
         contestants[label] = _checked({"method": method, **shared, **methods[label]})
@@ -153,6 +156,6 @@ def _contestants(methods: Any, options: Mapping[str, Any]) -> dict[str, dict[str
 def _checked(given: dict[str, Any]) -> dict[str, Any]:
     """One method's options, refused now rather than after the methods before it have run."""
     for name in given:
-        choice("An option of `impute`", name, _OPTIONS)
+        check_choice("An option of `impute`", name, _OPTIONS)
     resolve(Options(**given))
     return given

@@ -12,7 +12,7 @@ from gpumixgb.accuracy.permutations import p_value, paired_test, shuffles_reachi
 from gpumixgb.accuracy.projections import projected_distances, random_directions
 from gpumixgb.device import Array, choose, namespace
 from gpumixgb.imputations import Imputations
-from gpumixgb.options import whole
+from gpumixgb.options import check_int
 from gpumixgb.table.adapters import wrap
 
 # Keeps these draws apart from those that made or filled the gaps with the same seed.
@@ -123,8 +123,11 @@ def score(
     device
         As in `impute`.
     """
-    permutations, projections = whole("permutations", permutations, 0), whole("projections", projections, 0)
-    seed, truth = whole("seed", seed, least=0), wrap(table)
+    permutations, projections = (
+        check_int("permutations", permutations, 0),
+        check_int("projections", projections, 0),
+    )
+    seed, truth = check_int("seed", seed, least=0), wrap(table)
     completed = imputations if isinstance(imputations, Imputations | list | tuple) else [imputations]
     chosen = choose(device, truth.device)
     with chosen.current():

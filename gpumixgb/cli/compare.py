@@ -9,8 +9,9 @@ import gpumixgb as gm
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import plain_messages, show_rows
 from gpumixgb.cli.options import given, names, option
+from gpumixgb.cli.reading import reading_options
 from gpumixgb.errors import InputError
-from gpumixgb.files.formats import Dialect
+from gpumixgb.io.formats import Dialect
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _SHOWN = ["nrmse", "pfc", "ks_imputed", "max_ks", "energy", "correlation", "seconds"]
 
 
+@reading_options
 def compare(
     file: shared.Input,
     output: Annotated[
@@ -45,14 +47,8 @@ def compare(
     seed: shared.Seed = None,
     device: shared.Device = None,
     progress: shared.Progress = True,
-    sep: shared.Sep = None,
-    decimal: shared.Decimal = ".",
-    encoding: shared.Encoding = "utf-8",
-    skip_rows: shared.SkipRows = 0,
-    na: shared.Na = None,
-    date_format: shared.DateFormat = None,
-    sheet: shared.Sheet = None,
-    catalog: shared.Catalog = None,
+    *,
+    dialect: Dialect,
 ) -> None:
     """Score imputation methods on a file's own values.
 
@@ -61,9 +57,10 @@ def compare(
     which is what matters for inference.
     """
     with plain_messages():
-        from gpumixgb.files.jobs import read, write_frame
-        from gpumixgb.files.output import check_output, replacing
-        from gpumixgb.files.source import listed
+        from gpumixgb.atomic import replacing
+        from gpumixgb.io.jobs import read, write_frame
+        from gpumixgb.io.output import check_output
+        from gpumixgb.io.source import listed
 
         options = given(repeats=repeats, m=m, permutations=permutations, projections=projections)
         options |= given(seed=seed, device=device, progress=progress)
@@ -76,7 +73,6 @@ def compare(
             check_output(output, file)
         if plot is not None:
             _check_plot(plot)
-        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format, sheet, catalog)
         source = read(file, dialect, lambda own: listed([*(categorical or []), *(exclude or [])], own))
         own = source.table.column_names
         for name, values in given(columns=columns, categorical=categorical).items():

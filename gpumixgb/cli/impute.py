@@ -11,11 +11,12 @@ import gpumixgb as gm
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import note, plain_messages, show_rows
 from gpumixgb.cli.options import each, given, names, option
-from gpumixgb.files.formats import Dialect
+from gpumixgb.cli.reading import reading_options
+from gpumixgb.io.formats import Dialect
 from gpumixgb.options import INITIAL_FILLS
 
 if TYPE_CHECKING:
-    from gpumixgb.files.jobs import Imputed
+    from gpumixgb.io.jobs import Imputed
 
 
 class PmmType(Enum):
@@ -26,6 +27,7 @@ class PmmType(Enum):
     THREE = "3"
 
 
+@reading_options
 def impute(
     file: shared.Input,
     output: shared.Output,
@@ -74,14 +76,8 @@ def impute(
         str | None, option("Run the chains on this Dask scheduler's workers.", "ADDRESS")
     ] = None,
     gpus: Annotated[str | None, option("Share the chains among these local GPUs, as 0,1.", "LIST")] = None,
-    sep: shared.Sep = None,
-    decimal: shared.Decimal = ".",
-    encoding: shared.Encoding = "utf-8",
-    skip_rows: shared.SkipRows = 0,
-    na: shared.Na = None,
-    date_format: shared.DateFormat = None,
-    sheet: shared.Sheet = None,
-    catalog: shared.Catalog = None,
+    *,
+    dialect: Dialect,
 ) -> None:
     """Fill a file's gaps m times.
 
@@ -97,9 +93,8 @@ def impute(
     if pmm_type is not None:
         options["pmm_type"] = None if pmm_type is PmmType.NONE else int(pmm_type.value)
     with plain_messages():
-        from gpumixgb.files.jobs import impute_file
+        from gpumixgb.io.jobs import impute_file
 
-        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format, sheet, catalog)
         done = impute_file(file, output, dialect, original, save_model, **options)
         summarise(done, output)
     if nrounds == "cv" and (chosen := done.imputations.settings["nrounds"]):
@@ -115,7 +110,7 @@ def example(
 ) -> None:
     """Write a made-up health survey with gaps, to try the other commands on."""
     with plain_messages():
-        from gpumixgb.files.jobs import write_frame
+        from gpumixgb.io.jobs import write_frame
 
         write_frame(gm.example_table(rows=rows, seed=seed), output)
     typer.echo(f"Wrote {rows:,} rows to {typer.format_filename(output)}.")

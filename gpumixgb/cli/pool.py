@@ -9,10 +9,12 @@ import typer
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import plain_messages, show_rows
 from gpumixgb.cli.options import given, option
+from gpumixgb.cli.reading import reading_options
 from gpumixgb.errors import InputError
-from gpumixgb.files.formats import Dialect
+from gpumixgb.io.formats import Dialect
 
 
+@reading_options
 def pool(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The long form, from `impute` or R's mice.")],
     formula: Annotated[
@@ -36,21 +38,14 @@ def pool(
         ),
     ] = None,
     device: shared.Device = None,
-    sep: shared.Sep = None,
-    decimal: shared.Decimal = ".",
-    encoding: shared.Encoding = "utf-8",
-    skip_rows: shared.SkipRows = 0,
-    na: shared.Na = None,
-    date_format: shared.DateFormat = None,
-    sheet: shared.Sheet = None,
-    catalog: shared.Catalog = None,
+    *,
+    dialect: Dialect,
 ) -> None:
     """Fit a model to each completed table, and pool by Rubin's rules."""
     with plain_messages():
-        from gpumixgb.files.jobs import pool_file
-        from gpumixgb.pooling.result import SHOWN
+        from gpumixgb.analysis.result import SHOWN
+        from gpumixgb.io.analyses import pool_file
 
-        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format, sheet, catalog)
         options = given(family=family, weights=weights, cluster=cluster, subset=subset)
         options |= given(categorical=categorical, test=test, device=device)
         done = pool_file(file, formula, output, dialect, exponentiate=exponentiate, **options)

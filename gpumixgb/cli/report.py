@@ -8,9 +8,11 @@ import typer
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import plain_messages
 from gpumixgb.cli.options import given, names
-from gpumixgb.files.formats import Dialect
+from gpumixgb.cli.reading import reading_options
+from gpumixgb.io.formats import Dialect
 
 
+@reading_options
 def report(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file with gaps, or one in the long form.")],
     output: Annotated[
@@ -28,14 +30,8 @@ def report(
     exclude: shared.Exclude = None,
     categorical: shared.Categorical = None,
     progress: shared.Progress = True,
-    sep: shared.Sep = None,
-    decimal: shared.Decimal = ".",
-    encoding: shared.Encoding = "utf-8",
-    skip_rows: shared.SkipRows = 0,
-    na: shared.Na = None,
-    date_format: shared.DateFormat = None,
-    sheet: shared.Sheet = None,
-    catalog: shared.Catalog = None,
+    *,
+    dialect: Dialect,
 ) -> None:
     """Write an HTML page on a file's gaps and their imputation.
 
@@ -45,11 +41,10 @@ def report(
     options = given(m=m, maxit=maxit, seed=seed, device=device, method=method, analysis=analysis)
     options |= given(family=family, columns=columns, exclude=exclude, categorical=categorical)
     with plain_messages():
-        from gpumixgb.files.jobs import imputations_of
-        from gpumixgb.plots.page import check_page
+        from gpumixgb.diagnostics.page import check_page
+        from gpumixgb.io.jobs import imputations_of
 
         check_page(output, file)
-        dialect = Dialect(sep, decimal, encoding, skip_rows, na, date_format, sheet, catalog)
         imputations, drawn = imputations_of(file, dialect, plot or [], progress, **options)
         imputations.report(output, columns=drawn)
     for warning in imputations.warnings:

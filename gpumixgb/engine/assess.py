@@ -14,7 +14,7 @@ from gpumixgb.methods.boosting import Rows, Trainer, gather
 from gpumixgb.methods.learner import Sample
 from gpumixgb.methods.target import Target, make_target
 from gpumixgb.models.softmax import softmax
-from gpumixgb.study.setup import Setup
+from gpumixgb.plan.setup import Setup
 
 _FOLDS, _MOST_ROUNDS = 5, 1000
 _MOST_JUDGES = 10_000

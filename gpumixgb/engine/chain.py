@@ -14,7 +14,7 @@ from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.methods.mixgb import Step
 from gpumixgb.methods.target import Draw, Target, draw_below
 from gpumixgb.options import Settings
-from gpumixgb.study.derived import Derived
+from gpumixgb.plan.derived import Derived
 from gpumixgb.table.matrix import Matrix
 
 

@@ -11,14 +11,14 @@ from zipfile import BadZipFile
 import numpy as np
 
 from gpumixgb import __version__
+from gpumixgb.atomic import replacing
 from gpumixgb.device import CPU
 from gpumixgb.engine.keys import digest, row_keys
 from gpumixgb.engine.record import State
 from gpumixgb.engine.run import Key
 from gpumixgb.errors import InputError
-from gpumixgb.files.output import replacing
 from gpumixgb.methods.rules import Rule
-from gpumixgb.study.setup import Setup
+from gpumixgb.plan.setup import Setup
 
 _FORMAT = 1
 _DRAFTS = ".gpumixgb-*.part"

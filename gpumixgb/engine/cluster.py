@@ -15,7 +15,7 @@ from gpumixgb.engine.record import State
 from gpumixgb.engine.run import Keep, Key, run, unfinished
 from gpumixgb.errors import InputError
 from gpumixgb.options import Options
-from gpumixgb.study.setup import Setup
+from gpumixgb.plan.setup import Setup
 from gpumixgb.table.base import Table
 
 _WAIT_FOR_WORKERS = 60

@@ -3,7 +3,7 @@
 from gpumixgb.device import Device
 from gpumixgb.errors import InputError
 from gpumixgb.methods.target import MOST_CLASSES
-from gpumixgb.study.parts import Part
+from gpumixgb.plan.parts import Part
 
 MOST = {"rows": 2_000_000_000, "columns": 20_000, "imputations": 10_000}
 # Bytes that a chain holds: its matrix, a copy, a resample and its bins; a row's indices, labels and

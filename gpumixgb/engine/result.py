@@ -14,15 +14,15 @@ from gpumixgb.device import choose, to_host
 from gpumixgb.engine.assess import cross_validated_rounds, importances
 from gpumixgb.engine.checkpoint import Checkpoint
 from gpumixgb.engine.cluster import call_on, device_of, run_on
+from gpumixgb.engine.completed import Completed
 from gpumixgb.engine.progress import progress_bar
 from gpumixgb.engine.record import Record, State
 from gpumixgb.engine.run import Key, run, unfinished
 from gpumixgb.engine.trace import Trace
 from gpumixgb.errors import InputError
-from gpumixgb.imputations import Imputations
-from gpumixgb.options import STUDY_OPTIONS, Basis, Options, whole
-from gpumixgb.study.derived import with_derived
-from gpumixgb.study.setup import Setup
+from gpumixgb.options import STUDY_OPTIONS, Basis, Options, check_int
+from gpumixgb.plan.derived import with_derived
+from gpumixgb.plan.setup import Setup
 from gpumixgb.table.base import Table
 from gpumixgb.table.fill import Fill
 
@@ -45,8 +45,8 @@ class Result:
         with device.current():
             yield Setup(self.table, self.options, device)
 
-    def iterate(self, iterations: int, progress: bool) -> Imputations:
-        more = whole("iterations", iterations, least=1)
+    def iterate(self, iterations: int, progress: bool) -> Completed:
+        more = check_int("iterations", iterations, least=1)
         with self._again() as setup:
             if not setup.settings.can_go_on:
                 raise InputError(
@@ -59,7 +59,7 @@ class Result:
                 for number, record in self.records.items()
                 for chain in range(setup.m)
             }
-            return as_imputations(setup, _finish(setup, states, setup.device.name, None))
+            return as_completed(setup, _finish(setup, states, setup.device.name, None))
 
     def importance(self, name: Hashable) -> pd.Series:
         with self._again() as setup:
@@ -121,14 +121,14 @@ def _finish(setup: Setup, states: dict[Key, State], device: str, checkpoint: Che
     return Result(setup.table, replace(options, client=None, checkpoint=None), device, records)
 
 
-def as_imputations(setup: Setup, result: Result) -> Imputations:
+def as_completed(setup: Setup, result: Result) -> Completed:
     home = setup.table.device
     position = partial(setup.table.position, option="derived")
     derived = {position(own.name): (own, setup.gaps(position(own.name))) for own in setup.derived}
     with home.current():
         fills, trace = _merged(setup, result.records)
         filled = with_derived(setup.table, fills, setup.categorical, setup.m, derived, position)
-    return Imputations(filled, setup.device, trace, setup.seed, setup.passed, shown_settings(setup), result)
+    return Completed(filled, setup.device, trace, setup.seed, setup.passed, shown_settings(setup), result)
 
 
 def shown_settings(setup: Setup) -> dict[str, Any]:

@@ -22,8 +22,8 @@ from gpumixgb.methods.regression import Regression
 from gpumixgb.methods.target import Target, make_target
 from gpumixgb.methods.trees import Trees
 from gpumixgb.options import Basis
-from gpumixgb.study.parts import Part
-from gpumixgb.study.setup import Setup
+from gpumixgb.plan.parts import Part
+from gpumixgb.plan.setup import Setup
 
 Key = tuple[int, int]
 """The number of a part, and of a chain."""

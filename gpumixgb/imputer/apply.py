@@ -10,9 +10,9 @@ from gpumixgb.errors import InputError
 from gpumixgb.imputer.conform import Conformed
 from gpumixgb.imputer.kept import Kept, Steps, Stock
 from gpumixgb.methods.target import Draw, draw_below
-from gpumixgb.study.columns import condition
-from gpumixgb.study.derived import Derived, with_derived
-from gpumixgb.study.parts import describe, groups
+from gpumixgb.plan.columns import condition
+from gpumixgb.plan.derived import Derived, with_derived
+from gpumixgb.plan.parts import describe, groups
 from gpumixgb.table.base import Table
 from gpumixgb.table.completions import Filled
 from gpumixgb.table.fill import Fill

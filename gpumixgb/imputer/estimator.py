@@ -2,18 +2,20 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from gpumixgb.device import CPU, Device, choose, on_gpu
-from gpumixgb.engine.result import as_imputations, complete, prepare, shown_settings
+from gpumixgb.engine.completed import Completed
+from gpumixgb.engine.result import as_completed, complete, prepare, shown_settings
 from gpumixgb.engine.trace import Trace
 from gpumixgb.engine.workers import one_thread
 from gpumixgb.errors import InputError
@@ -26,6 +28,8 @@ from gpumixgb.options import Basis, Options, resolve, snapshot
 from gpumixgb.table.adapters import wrap
 from gpumixgb.table.base import Table
 from gpumixgb.table.completions import Filled
+from gpumixgb.table.extend import plain
+from gpumixgb.table.matrix import DISTINCT_TEXT
 
 # Fewer rows are predicted sooner than threads can be woken.
 _FEW_ROWS = 1000
@@ -55,7 +59,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
             result = complete(setup, open_ended=True)
             given = {name: value for name, value in vars(options).items() if name not in _OF_ONE_RUN}
             self._adopt(storage.Packed.of([given, keeper.keep(result.records, shown_settings(setup))]))
-            return as_imputations(setup, result)
+            return Imputations(as_completed(setup, result))
 
     def impute(self, table: Any) -> Imputations:
         """m completions of new rows. Columns that the model does not know are passed through."""
@@ -65,7 +69,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         for own, name in zip(source.names, names, strict=True):
             if name in kept.passed or name not in kept.names:
                 passed[own] = kept.passed.get(name, "not in the model")
-        return Imputations(filled, device, Trace.empty(kept.m), kept.seed, passed, kept.settings)
+        return Imputations(Completed(filled, device, Trace.empty(kept.m), kept.seed, passed, kept.settings))
 
     def transform(self, X: Any) -> Any:
         """The first completion of new rows, with the columns in the order of the fit, and then any others."""
@@ -92,6 +96,22 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         """Write the model to one file, which holds real values of the table's columns."""
         check_is_fitted(self)
         storage.write(self._packed, path)
+
+    def fitted_values(self) -> dict[Hashable, pa.Array]:
+        """Give, by column, values of the type that it was fitted with, for reading new rows from text.
+
+        Returns
+        -------
+        dict of pyarrow.Array
+            A text column has all of its levels, or none if the model does not use it.
+        """
+        kept = self._on(CPU)
+        texts = (name for name, reason in kept.passed.items() if reason == DISTINCT_TEXT)
+        return (
+            dict.fromkeys(texts, pa.array([], pa.large_string()))
+            | dict.fromkeys(kept.derived, pa.array([], pa.float64()))
+            | {stock.feature.name: plain(stock.values) for stock in kept.stocks}
+        )
 
     def _adopt(self, packed: storage.Packed) -> None:
         self._packed = packed

@@ -16,8 +16,8 @@ from gpumixgb.errors import InputError
 from gpumixgb.methods.mixgb import Mixgb, Step
 from gpumixgb.methods.sampler import Conditional, Sampler
 from gpumixgb.methods.target import Known, Target, make_target
-from gpumixgb.study.derived import expression
-from gpumixgb.study.setup import Setup
+from gpumixgb.plan.derived import expression
+from gpumixgb.plan.setup import Setup
 from gpumixgb.table.column import Column
 from gpumixgb.table.extend import as_objects
 from gpumixgb.table.matrix import Feature

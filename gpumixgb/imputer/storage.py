@@ -16,9 +16,9 @@ import pyarrow as pa
 import xgboost
 
 from gpumixgb import __version__
+from gpumixgb.atomic import replacing
 from gpumixgb.device import Device, on_gpu, to_host
 from gpumixgb.errors import InputError
-from gpumixgb.files.output import replacing
 from gpumixgb.imputer.kept import Kept, Steps, Stock
 from gpumixgb.methods.balance import Bands
 from gpumixgb.methods.learner import LinearFit, Model

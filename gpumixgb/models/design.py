@@ -15,7 +15,7 @@ from gpumixgb.errors import InputError, ModelError
 from gpumixgb.models.expression import Scope, Values, Variable, function_name
 from gpumixgb.models.factors import build_factor, levels_in_use
 from gpumixgb.models.formula import Symbols, codings, parse_formula
-from gpumixgb.options import choice
+from gpumixgb.options import check_choice
 from gpumixgb.table.column import Column, Kind
 
 FAMILIES = ("gaussian", "binomial", "poisson", "cox")
@@ -58,7 +58,7 @@ class Design:
     ) -> None:
         if not isinstance(formula, str):
             raise InputError(f"A formula must be text like 'y ~ x + g', not {type(formula).__name__}.")
-        choice("family", family, FAMILIES)
+        check_choice("family", family, FAMILIES)
         symbols = Symbols(formula, names)
         scope = Scope(symbols, read, rows)
         left, terms = parse_formula(symbols.source)

@@ -134,7 +134,7 @@ class Stacked(Completions):
                 "Each must hold the whole table; use `subset` in `pool` to analyse a part."
             )
         self.m, self.n_rows = len(sizes), int(sizes[0])
-        self._rows = rows[xp.argsort(numbers[rows], kind="stable")].reshape(self.m, -1)
+        self.rows = rows[xp.argsort(numbers[rows], kind="stable")].reshape(self.m, -1)
         if LEAD[1] in lead:
             self._align(long.column(lead[LEAD[1]]).values)
         self.table = long.without(list(lead.values()))
@@ -142,21 +142,21 @@ class Stacked(Completions):
     def _align(self, ids: Array) -> None:
         """Put every table's rows in the order that the first has them."""
         xp = namespace(ids)
-        by_id = xp.take_along_axis(self._rows, xp.argsort(ids[self._rows], axis=1, kind="stable"), axis=1)
+        by_id = xp.take_along_axis(self.rows, xp.argsort(ids[self.rows], axis=1, kind="stable"), axis=1)
         ids = ids[by_id]
         if not bool((ids == ids[0]).all()) or bool((ids[0, 1:] == ids[0, :-1]).any()):
             raise InputError("Every imputation must hold the same values of '.id', each of them once.")
-        self._rows = by_id[:, xp.argsort(by_id[0], kind="stable")]
+        self.rows = by_id[:, xp.argsort(by_id[0], kind="stable")]
 
     def one(self, number: int) -> Any:
-        return self.table.build({}, self._rows[number], {})
+        return self.table.build({}, self.rows[number], {})
 
     def long(self) -> Any:
-        return self.table.build({}, self._rows.ravel(), self._lead())
+        return self.table.build({}, self.rows.ravel(), self._lead())
 
     def column(self, position: int) -> Column:
         column = self.table.column(position)
-        return replace(column, values=self.table.device.xp.asarray(column.values)[self._rows])
+        return replace(column, values=self.table.device.xp.asarray(column.values)[self.rows])
 
 
 def _as_numbers(column: Column) -> Array:

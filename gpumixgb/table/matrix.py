@@ -12,6 +12,7 @@ from gpumixgb.errors import InputError
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 
+DISTINCT_TEXT = "text that is nearly all distinct"
 _LARGEST = float(np.finfo(np.float32).max)
 _FARTHEST = 1e6
 # Text is an id, or free text, when this share of its values are distinct, and at least this many.
@@ -87,7 +88,7 @@ def why_unusable(column: Column) -> str | None:
     if not seen:
         return "no observed value"
     if column.kind is Kind.TEXT and len(column.labels) >= max(_DISTINCT_SHARE * seen, _DISTINCT_COUNT):
-        return "text that is nearly all distinct"
+        return DISTINCT_TEXT
     return None
 
 

@@ -1,0 +1,195 @@
+"""What the commands do: a file in, a library call, a file out."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+import gpumixgb as gm
+from gpumixgb.atomic import replacing
+from gpumixgb.errors import InputError
+from gpumixgb.io import gpu
+from gpumixgb.io.fitted import Fitted
+from gpumixgb.io.formats import SHEETS, TEXT, Dialect, Format, format_of
+from gpumixgb.io.labelled import read_labelled
+from gpumixgb.io.long import IMP, long_tables, refuse_long_names
+from gpumixgb.io.output import check_holds, check_output, check_target, write_tables
+from gpumixgb.io.parquet import read_parquet
+from gpumixgb.io.settings import in_library_terms
+from gpumixgb.io.sheets import read_sheet
+from gpumixgb.io.source import Source, kind_of, listed
+from gpumixgb.io.spelling import holds_na
+from gpumixgb.io.text import AsText, read_text
+from gpumixgb.options import Options
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gpumixgb import Imputer
+    from gpumixgb.imputations import Imputations
+
+log = logging.getLogger("gpumixgb")
+
+_AS_TEXT = ("categorical", "exclude", "by")
+# A derived column may change its type, and a cluster's workers choose their own device.
+_NOT_THROUGH_CUDF = {"derived", "scheduler", "gpus"}
+
+
+@dataclass(frozen=True)
+class Imputed:
+    """A finished run, with the schema under which the file was read."""
+
+    imputations: "Imputations"
+    schema: pa.Schema
+    rows: int
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """What each column was read as, in a word."""
+        return {field.name: kind_of(field.type) for field in self.schema}
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    if not path.is_file():
+        raise InputError(f"The input {str(path)!r} {'is not a file' if path.exists() else 'does not exist'}.")
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else str(error)
+        raise InputError(f"Cannot read {str(path)!r} as {format_of(path).name}: {reason.strip()}") from None
+
+
+def read(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted | None = None) -> Source:
+    """Read a file in the format that its name gives, and in the terms of any `fitted` model."""
+    with _reading(path):
+        dialect.check_applies(path)
+        format = format_of(path)
+        if format is Format.PARQUET:
+            return read_parquet(path)
+        reader = read_text if format in TEXT else read_sheet if format in SHEETS else read_labelled
+        return reader(path, dialect, as_text, fitted or {})
+
+
+def impute_file(
+    path: Path,
+    output: Path,
+    dialect: Dialect,
+    original: bool = False,
+    model: Path | None = None,
+    **options: Any,
+) -> Imputed:
+    """Impute a file, and write the long form and any `model`. `original` adds `.imp` 0.
+
+    The options are those of `impute` as the command spells them, with `scheduler` or `gpus` for `client`.
+    """
+    format = check_output(output, path, checkpoint=options.get("checkpoint"))
+    if model is not None:
+        check_target(
+            model,
+            "model",
+            input=path,
+            output=output,
+            catalog=dialect.catalog,
+            checkpoint=options.get("checkpoint"),
+        )
+    with _reading(path):
+        plain = format is format_of(path) is Format.PARQUET and dialect == Dialect() and not original
+        plain = plain and _NOT_THROUGH_CUDF.isdisjoint(options)
+        schema = gpu.exact_schema(path, options.get("device", "auto")) if plain else None
+    if schema is not None:
+        with _reading(path):
+            frame = gpu.read_frame(path)
+        imputations, imputer = _impute(frame, schema.names, [], options, model is not None)
+        with replacing(output) as draft:
+            gpu.write_frames(imputations, schema, draft)
+        done = Imputed(imputations, schema, len(frame))
+    else:
+        source = _read_for(options, path, dialect)
+        write = _long_writer(source, output, options.get("m", Options.m), original)
+        names = source.table.column_names
+        imputations, imputer = _impute(source.table, names, source.labels, options, model is not None)
+        done = write(imputations)
+    if imputer is not None and model is not None:
+        imputer.save(model)
+    return done
+
+
+def apply_file(
+    model: Path, path: Path, output: Path, dialect: Dialect, original: bool = False, device: str = "auto"
+) -> Imputed:
+    """Fill a file's rows from a saved model, and write the long form."""
+    check_output(output, path, model=model)
+    imputer = gm.load(model, device)
+    source = read(path, dialect, lambda names: names, imputer.fitted_values())
+    refuse_long_names(source.table.column_names)
+    write = _long_writer(source, output, imputer.m, original)
+    return write(imputer.impute(source.table))
+
+
+def imputations_of(
+    path: Path, dialect: Dialect, plot: list[str], progress: bool, **options: Any
+) -> tuple["Imputations", list[str]]:
+    """A file's imputations, made now unless it is in the long form, and the columns that `plot` names."""
+    source = _read_for(options, path, dialect)
+    names = source.table.column_names
+    drawn = listed(plot, names)
+    if unknown := [name for name in drawn if name not in names]:
+        raise InputError(f"--plot names {unknown[0]!r}, but the columns are {names}.")
+    if IMP.name not in names:
+        return _impute(source.table, names, source.labels, options | {"progress": progress})[0], drawn
+    if unused := sorted(options.keys() - {"device"}):
+        raise InputError(f"The file is imputed already, so --{unused[0]} has no effect. Drop it.")
+    return gm.Imputations.from_long(source.table, **options), drawn
+
+
+def _read_for(options: dict[str, Any], path: Path, dialect: Dialect) -> Source:
+    as_text = [value for option in _AS_TEXT for value in options.get(option, [])]
+    return read(path, dialect, lambda names: listed(as_text, names))
+
+
+def _long_writer(source: Source, output: Path, m: int, original: bool) -> Callable[["Imputations"], Imputed]:
+    """Refuse an output that cannot hold the long form, and give the function that writes it."""
+    format, names = format_of(output), source.table.column_names
+    own = source.spelled if format in TEXT and source.spelled is not None else source.stored
+    check_holds(format, own, len(own) * (m + original))
+    if original and format in TEXT:
+        for name in compress(names, map(holds_na, own.columns)):
+            log.warning("R's read.csv will take the level 'NA' of %r for a gap. Rename the level.", name)
+
+    def write(imputations: "Imputations") -> Imputed:
+        # R takes an empty cell for a gap only among numbers.
+        write_tables(long_tables(imputations, own, names, original), output, gap="NA" if original else "")
+        return Imputed(imputations, source.table.schema, len(own))
+
+    return write
+
+
+def _impute(
+    table: Any, names: list[str], labels: list[str], options: dict[str, Any], keep: bool = False
+) -> tuple["Imputations", "Imputer | None"]:
+    """The imputations and, with `keep`, their model."""
+    from gpumixgb.engine.cluster import connected  # It brings XGBoost, which `pool` does without.
+
+    refuse_long_names(names)
+    options = in_library_terms(options, names)
+    if labels:
+        options["exclude"] = [*options.get("exclude", []), *labels]
+    with connected(options.pop("scheduler", None), options.pop("gpus", None)) as client:
+        if not keep:
+            return gm.impute(table, client=client, **options), None
+        imputer = gm.Imputer(client=client, **options)
+        return imputer.fit_impute(table), imputer
+
+
+def write_frame(frame: "pd.DataFrame", output: Path) -> None:
+    """Write a pandas table without its index."""
+    table = pa.Table.from_pandas(frame, preserve_index=False)
+    check_holds(check_output(output), table, len(table))
+    write_tables([table], output)

@@ -1,0 +1,84 @@
+"""The long form, one completed table at a time, gathered from the file's own cells."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpumixgb.device import to_host
+from gpumixgb.errors import InputError
+from gpumixgb.io.parquet import retyped
+from gpumixgb.io.spelling import spell
+from gpumixgb.table.arrow import take
+
+if TYPE_CHECKING:
+    from gpumixgb.imputations import Imputations
+
+IMP, ID = pa.field(".imp", pa.int64()), pa.field(".id", pa.int64())
+
+
+def long_schema(schema: pa.Schema) -> pa.Schema:
+    return schema.insert(0, ID).insert(0, IMP)
+
+
+def refuse_long_names(names: list[str]) -> None:
+    for name in (IMP.name, ID.name):
+        if name in names:
+            raise InputError(
+                f"The table has a column {name!r}, which the output needs for itself. Rename the column or, "
+                "if this file is already imputed, analyse it with `gpumixgb pool`."
+            )
+
+
+def long_tables(
+    imputations: "Imputations", own: pa.Table, names: list[str], original: bool
+) -> Iterator[pa.Table]:
+    """Each completed table under `.imp` and `.id`. `own` has the cells of the columns known as `names`.
+
+    With `original`, those cells come first, as `.imp` 0.
+    """
+    filled = {name: _gaps_and_donors(imputations, name) for name in names if imputations.filled.get(name)}
+    ids = np.arange(1, len(own) + 1)
+    for chain in range(len(imputations)):
+        made = imputations[chain] if None in filled.values() else None
+        columns = []
+        for name, column in zip(names, own.columns, strict=True):
+            if (donated := filled.get(name)) is not None:
+                rows = ids - 1
+                rows[donated[0]] = donated[1][chain]
+                column = take(column, rows)
+            elif name in filled and made is not None:
+                column = _with_new_values(column, made[name])
+            columns.append(column)
+        schema = long_schema(retyped(own.schema, [column.type for column in columns]))
+        if original and not chain:
+            yield pa.Table.from_arrays(
+                [np.zeros_like(ids), ids, *map(_like, own.columns, columns)], schema=schema
+            )
+        yield pa.Table.from_arrays([np.full_like(ids, chain + 1), ids, *columns], schema=schema)
+
+
+def _gaps_and_donors(imputations: "Imputations", name: str) -> tuple[np.ndarray, np.ndarray] | None:
+    donors = imputations.donors(name)
+    if donors is None:
+        return None
+    donors = to_host(donors)
+    gaps = np.flatnonzero(donors[0] != np.arange(donors.shape[1]))
+    return gaps, donors[:, gaps]
+
+
+def _with_new_values(column: pa.ChunkedArray, completed: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The completed column. Observed text keeps its spelling; another type widens only where it must."""
+    if pa.types.is_large_string(column.type) and column.null_count < len(column):
+        return pc.coalesce(column, spell(completed))
+    if pa.types.is_dictionary(completed.type) and completed.type.value_type == column.type:
+        return completed.cast(column.type)  # Parquet stores numbered categories as plain values.
+    return completed
+
+
+def _like(column: pa.ChunkedArray, completed: pa.ChunkedArray) -> pa.ChunkedArray:
+    if column.null_count == len(column):
+        return pa.chunked_array([pa.nulls(len(column), completed.type)])
+    return column.cast(completed.type)

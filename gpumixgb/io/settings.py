@@ -1,0 +1,65 @@
+"""Options that name columns, from the command's spelling to the library's."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gpumixgb.errors import InputError
+from gpumixgb.io.source import listed
+
+_NAME_LISTS = ("columns", "exclude", "categorical", "by")
+
+
+def in_library_terms(options: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """The options, with lists of names split and each NAME=VALUE read. `names` are the table's."""
+    read: dict[str, Any] = {key: listed(options[key], names) for key in _NAME_LISTS if key in options}
+    forms: dict[str, tuple[Callable[[str], Any], str]] = {
+        "predictors": (lambda text: listed([text], names), "income=age,sex"),
+        "where": (str, "car_age=has_car == 1"),
+        "bounds": (_range, "age=18:99"),
+        "derived": (str, "bmi=weight / height**2"),
+        "delta": (_number, "income=-500"),
+    }
+    if "predictors" in options and all(text in names or "=" not in text for text in options["predictors"]):
+        read["predictors"] = listed(options["predictors"], names)
+    for option, (convert, example) in forms.items():
+        if option in options and option not in read:
+            read[option] = _by_column(option, options[option], names, convert, example)
+    return options | read
+
+
+def _by_column(
+    option: str, texts: list[str], names: list[str], convert: Callable[[str], Any], example: str
+) -> dict[str, Any]:
+    settings = {}
+    for text in texts:
+        try:
+            name, value = _split(text, names)
+            setting = convert(value)
+        except ValueError:
+            raise InputError(f"--{option} takes NAME=VALUE, as {example!r}, not {text!r}.") from None
+        if name in settings:
+            raise InputError(f"--{option} names {name!r} twice. Give it once.")
+        settings[name] = setting
+    return settings
+
+
+def _split(text: str, names: list[str]) -> tuple[str, str]:
+    """At the first = that follows a column's name, which may hold one itself; or else at the first."""
+    cuts = [at for at, character in enumerate(text) if character == "="]
+    cut = next((at for at in cuts if text[:at].strip() in names), text.index("="))
+    name, value = text[:cut].strip(), text[cut + 1 :].strip()
+    if not value or value.startswith("="):
+        raise ValueError(text)
+    return name, value
+
+
+def _range(text: str) -> tuple[float | None, float | None]:
+    low, high = (_number(end) if end.strip() else None for end in text.split(":"))
+    return low, high
+
+
+def _number(text: str) -> float:
+    try:
+        return int(text)  # A float would round a long one.
+    except ValueError:
+        return float(text)

@@ -1,0 +1,157 @@
+"""Everything that is settled before training. Bad options and bad data are refused here."""
+
+import warnings
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+
+from gpumixgb.device import Array, Device
+from gpumixgb.engine.memory import check_size
+from gpumixgb.errors import InputError, PassedThroughWarning
+from gpumixgb.methods.outcome import OutcomeModel
+from gpumixgb.options import Options, check_int, resolve, seed_or_new, snapshot
+from gpumixgb.plan.columns import by_position, make_rules, where_masks
+from gpumixgb.plan.derived import Derived
+from gpumixgb.plan.parts import Part, describe, groups
+from gpumixgb.table.base import Table
+from gpumixgb.table.column import Column, Kind
+from gpumixgb.table.matrix import DISTINCT_TEXT, to_matrix
+
+
+class Setup:
+    """Make it, and use it, with `device` current.
+
+    Attributes
+    ----------
+    options
+        The caller's, with the seed fixed.
+    categorical, by
+        Positions in the table.
+    """
+
+    def __init__(self, table: Table, options: Options, device: Device) -> None:
+        self.table, self.device, options = table, device, snapshot(options)
+        self.m = check_int("m", options.m, least=1)
+        self.seed = seed_or_new(options.seed)
+        self.options, self.settings = replace(options, seed=self.seed), resolve(options)
+        if not table.n_rows or not table.names:
+            raise InputError(
+                f"The table has {table.n_rows} rows and {len(table.names)} columns: nothing to impute."
+            )
+        self._excluded = table.positions(options.exclude, "exclude")
+        self.categorical = table.positions(options.categorical, "categorical")
+        self.by = sorted(table.positions(options.by, "by"))
+        check_size(table.n_rows, len(table.names) - len(self._excluded), self.m, device)
+        self.matrix = to_matrix(table, device, self._excluded - set(self.by), self.categorical | set(self.by))
+
+        self._computed = by_position(table, "derived", options.derived)
+        self.derived = [self._derived(position, text) for position, text in self._computed.items()]
+        self.masks = where_masks(table, options.where, self.read, device)
+        rules = make_rules(table, self.matrix, self._fillable(), self.derived, self.masks, options, self.read)
+        everything = Part(self.matrix, rules)
+        self.parts = self._split(everything)
+        for part in self.parts:
+            self.check_donors(part, part.wanted)
+        self.outcome = None
+        if options.analysis is not None:
+            self.outcome = OutcomeModel(
+                options.analysis, options.family, table, self.matrix, rules, self.categorical
+            )
+        elif options.maxit is None and len(everything.wanted) == 1:  # Its predictors never change.
+            self.settings = replace(self.settings, maxit=1)
+
+    @property
+    def passed(self) -> dict[Hashable, str]:
+        """The columns that are neither filled nor used, each with the reason."""
+        computed = [own.name for own in self.derived]
+        return {name: reason for name, reason in self.matrix.passed.items() if name not in computed}
+
+    def read(self, name: Hashable) -> Column:
+        return self.column(self.table.position(name, "columns"))
+
+    def column(self, position: int) -> Column:
+        """A column on the device."""
+        with self.table.device.current():
+            column = self.table.column(position, position in self.categorical or position in self.by)
+        return replace(column, values=self.device.asarray(column.values))
+
+    def gaps(self, position: int) -> Array:
+        """The rows in which `where` lets a column's gaps be filled."""
+        xp = self.device.xp
+        return xp.flatnonzero(xp.isnan(self.column(position).values) & self.masks.get(position, True))
+
+    def check_donors(self, part: Part, indices: Sequence[int]) -> None:
+        """Refuse columns of the matrix that nothing in this part could fill."""
+        for index in indices:
+            feature, limits = part.matrix.features[index], part.rules[index].limits
+            if feature.gaps == len(part.matrix.values):
+                raise InputError(
+                    f"Column {feature.name!r} has no observed value{self._place(part)}. "
+                    "Merge that group with another, or keep its gaps by `where`."
+                )
+            if limits and not bool(limits.allows(limits.exact).any()):
+                raise InputError(
+                    f"Column {feature.name!r} has no observed value within its `bounds`{self._place(part)}. "
+                    "Widen them."
+                )
+
+    def _place(self, part: Part) -> str:
+        return f" where {describe([self.column(at) for at in self.by], part.rows)}" if self.by else ""
+
+    def set_rounds(self, rounds: Mapping[int, int]) -> None:
+        """Go on as if `nrounds` had given these, which are by column of the matrix."""
+        named = {self.matrix.features[index].name: count for index, count in rounds.items()}
+        self.options = replace(self.options, nrounds=named)
+        for number, part in enumerate(self.parts):
+            rules = {index: replace(rule, rounds=rounds.get(index)) for index, rule in part.rules.items()}
+            self.parts[number] = replace(part, rules=rules)
+
+    def warn(self) -> None:
+        """Name the columns that cannot be used."""
+        if unusable := self._unusable() - self._computed.keys():
+            names = [self.table.names[position] for position in sorted(unusable)]
+            listed = "; ".join(f"{name!r} ({self.matrix.passed[name]})" for name in names)
+            message = f"Passed through, neither filled nor used: {listed}."
+            warnings.warn(message, PassedThroughWarning, stacklevel=4)
+
+    def _unusable(self) -> set[int]:
+        return set(range(len(self.table.names))) - self._excluded - self.matrix.index_of.keys()
+
+    def _fillable(self) -> Collection[int]:
+        names, positions = self.table.names, set(self.matrix.index_of)
+        if self.options.columns is not None:
+            positions = self.table.positions(self.options.columns, "columns")
+            if both := self._excluded & positions:
+                raise InputError(f"{names[min(both)]!r} is in both `columns` and `exclude`. Keep it in one.")
+            if refused := self._unusable() & (positions - self._computed.keys()):
+                reason = self.matrix.passed[names[min(refused)]]
+                raise InputError(
+                    f"Column {names[min(refused)]!r} cannot be filled: {reason}. Remove it from `columns`"
+                    + (", or list it in `categorical`." if reason == DISTINCT_TEXT else ".")
+                )
+        return sorted(self.matrix.index_of[at] for at in positions - self._computed.keys() - set(self.by))
+
+    def _derived(self, position: int, text: object) -> Derived:
+        column = self.column(position)
+        name, blank = column.name, bool(self.device.xp.isnan(column.values).all())
+        for option, positions in ("exclude", self._excluded), ("categorical", self.categorical):
+            if position in positions:
+                raise InputError(f"{name!r} is in both `derived` and `{option}`. Keep it in one.")
+        if column.kind not in (Kind.NUMBER, Kind.INTEGER) and not blank:
+            raise InputError(f"`derived` computes numbers, which {name!r} does not hold. Remove it.")
+        derived = Derived.of(name, text, self.table.names, self.read, self.matrix.features)
+        for source in derived.sources.values():
+            if source.position in self._computed:
+                raise InputError(
+                    f"`derived` computes {name!r} from {source.name!r}, which is itself derived. "
+                    "Write out that one's expression in its place."
+                )
+        return derived
+
+    def _split(self, everything: Part) -> list[Part]:
+        columns = [self.column(position) for position in self.by]
+        for column in columns:
+            if column.kind is Kind.OPAQUE:
+                raise InputError(
+                    f"Column {column.name!r} is nested, so it makes no groups. Drop it from `by`."
+                )
+        return [everything.subset(rows) for rows in groups(columns)] if columns else [everything]
