@@ -211,4 +211,4 @@ def test_chains_that_agree_seldom_get_a_warning(shape):
 def test_chains_far_apart_get_one_unless_the_method_keeps_them_apart():
     trace = chains(np.random.default_rng(0), 5, 4, 12, apart=3)
     assert "disagree on 0 (R-hat" in chain_warning(trace, {}) and "maxit=20" in chain_warning(trace, {})
-    assert not chain_warning(trace, {"method": "mixgb-boot", "bootstrap": True, "out_of_bag": False})
+    assert not chain_warning(trace, {"method": "mixgb-boot", "bootstrap": True})

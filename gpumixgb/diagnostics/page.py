@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from gpumixgb import __version__
 from gpumixgb.atomic import replacing
-from gpumixgb.diagnostics.agreement import rhat_limit, unchecked
+from gpumixgb.diagnostics.agreement import unchecked
 from gpumixgb.diagnostics.missing import largest
 from gpumixgb.diagnostics.pictures import Pictures
 from gpumixgb.diagnostics.summary import html_table, tag
@@ -100,7 +100,7 @@ def _body(imputations: "Imputations", pictures: Pictures, columns: Sequence[Hash
         "p",
         unchecked(trace, pictures.settings)
         or "The lines should cross each other, with no common drift. R-hat is near 1 when they agree, but it "
-        f"is noisy: in a run of this size, chance explains values up to {rhat_limit(trace):.1f}. "
+        f"is noisy: in a run of this size, chance explains values up to {trace.rhat_limit():.1f}. "
         "For a category, the lines follow the codes of its levels.",
     )
     if trace.means.shape[1] > 1:

@@ -5,8 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy.special import fdtri
 
 from gpumixgb.table.matrix import Feature
+
+_FALSE_ALARMS = 0.05
+# Chains that mix well still remember their last iteration, by about this correlation.
+_AUTOCORRELATION = 0.25
+_HARMLESS_RHAT = 1.1
 
 
 @dataclass(frozen=True)
@@ -52,3 +58,24 @@ class Trace:
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = np.sqrt((length - 1) / length + between / within)
         return dict(zip(self.names, np.where(within + between == 0, 1.0, ratio).tolist(), strict=True))
+
+    def rhat_limit(self) -> float:
+        """Compute the R-hat that no column is likely to pass when chains agree, where `rhat` has values.
+
+        R-hat is a function of the F statistic that compares the chains' means. The limit is that test's, with
+        Bonferroni's allowance for the number of columns, and with F inflated as by an AR(1) chain.
+        """
+        chains, iterations, columns = self.means.shape
+        kept = iterations - iterations // 3
+        lags = np.arange(1, kept)
+        of_mean = (1 + 2 * ((1 - lags / kept) * _AUTOCORRELATION**lags).sum()) / kept
+        inflation = (kept - 1) * of_mean / (1 - of_mean)
+        critical = fdtri(chains - 1, chains * (kept - 1), 1 - _FALSE_ALARMS / columns)
+        return max(_HARMLESS_RHAT, float(np.sqrt((kept - 1 + inflation * critical) / kept)))
+
+    def disagreeing(self) -> list[Hashable]:
+        """List the columns whose chains differ by more than chance, the worst first."""
+        if not (rhat := self.rhat()):
+            return []
+        limit = self.rhat_limit()
+        return sorted((name for name in rhat if rhat[name] > limit), key=lambda name: -rhat[name])
