@@ -1,25 +1,25 @@
 """Section 3's simulation: one table, fresh gaps in each run, and a file for each run so that it resumes."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import pandas as pd
+import xgboost  # noqa: F401  (loads the OpenMP runtime that the jobs share out)
+from threadpoolctl import threadpool_limits
 
 from bench.paper.inputs import read_complete
 from bench.validity.imputers import Imputers
 from bench.validity.known import STUDIES
 from bench.validity.runner import analyse
 from gpumixgb.atomic import replacing
-from gpumixgb.engine.workers import available_threads
 from gpumixgb.errors import InputError
-from gpumixgb.options import METHODS, Basis
 
 STUDY = STUDIES["section3"]
 _FACTORS = ("bin1", "ord1")
@@ -37,7 +37,7 @@ def generate_table() -> pd.DataFrame:
 def simulate(
     table: pd.DataFrame, methods: Sequence[str], runs: int, folder: Path, device: str, jobs: int
 ) -> None:
-    """Does those of the first `runs` runs that the folder lacks."""
+    """Do those of the first `runs` runs that the folder lacks."""
     _claim(folder, table)
     task = partial(_run, table, device, jobs, folder)
     due = [(name, run) for name in methods for run in range(runs) if not _file(folder, name, run).exists()]
@@ -47,12 +47,12 @@ def simulate(
 
 
 def kept(folder: Path, method: str) -> list[pd.DataFrame]:
-    """Every finished run of a method."""
+    """Read every finished run of a method."""
     return [pd.read_csv(path, index_col="estimand") for path in sorted((folder / method).glob("[0-9]*.csv"))]
 
 
 def _claim(folder: Path, table: pd.DataFrame) -> None:
-    """Runs on different tables must not be averaged together."""
+    """Tie the folder to this table, since runs on different tables must not be averaged."""
     digest = hashlib.sha256(table.to_numpy(np.float32).tobytes()).hexdigest()
     path = folder / "table.sha256"
     if not path.exists():
@@ -66,22 +66,15 @@ def _file(folder: Path, method: str, run: int) -> Path:
     return folder / method / f"{run:04}.csv"
 
 
-def _imputers(method: str, device: str, jobs: int) -> Imputers:
-    """Jobs share the threads. The reference methods take no `xgb_params`."""
-    options: dict[str, Any] = {"device": device}
-    if jobs > 1 and (method not in METHODS or METHODS[method].basis is Basis.BOOSTING):
-        options["xgb_params"] = {"nthread": max(1, available_threads() // jobs)}
-    return Imputers(options=options)
-
-
 def _run(
     table: pd.DataFrame, device: str, jobs: int, folder: Path, which: tuple[str, int]
 ) -> tuple[str, int]:
-    """Every method meets the same gaps in the same run."""
+    """Impute and save one run. Every method meets the same gaps, and the jobs share the cores."""
     method, run = which
     holes = STUDY.ampute(np.random.default_rng([3, run]), table)
     start = perf_counter()
-    tables = _imputers(method, device, jobs).complete(method, holes, run, STUDY.model)
+    with threadpool_limits(max(1, (os.cpu_count() or 1) // jobs) if jobs > 1 else None):
+        tables = Imputers(options={"device": device}).complete(method, holes, run, STUDY.model)
     seconds = perf_counter() - start
     path = _file(folder, method, run)
     path.parent.mkdir(exist_ok=True)

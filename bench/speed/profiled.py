@@ -1,63 +1,68 @@
-"""gpumixgb with clocks around its chains and its calls to XGBoost. Only for a process of its own."""
+"""gpumixgb with timers around XGBoost's own classes. It patches them, so it needs a process of its own."""
 
 import threading
 from collections import defaultdict
 from time import perf_counter
 from typing import Any
 
-from bench.speed.runners import Ours
+from bench.speed.runners import Ours, synchronize
+
+PARTS = {
+    "quantising": [("QuantileDMatrix", "__init__"), ("DMatrix", "__init__")],
+    "training": [("Booster", "update"), ("Booster", "boost"), ("Booster", "eval_set")],
+    "predicting": [("Booster", "inplace_predict"), ("Booster", "predict")],
+}
 
 
 class Profiled(Ours):
-    """Builds no completed table, so that the peak memory is working memory."""
+    """Builds no completed table, so that the peak memory is working memory.
+
+    Each thread that the run has alive at once is taken for a chain. A part's share is its time, summed over
+    the threads, divided by the run's time and by the number of chains at once.
+    """
 
     def __init__(self, device: str, **options: Any) -> None:
         super().__init__(device, **options)
-        from xgboost import Booster
+        import xgboost
 
-        from gpumixgb.device import CPU, Device
-        from gpumixgb.engine import run
-        from gpumixgb.methods.boosting import Trainer
+        self._seconds: dict[str, list[float]] = defaultdict(list)
+        self._thread, self._most_threads = threading.local(), 0
+        for part, methods in PARTS.items():
+            for owner, name in methods:
+                self._time(getattr(xgboost, owner), name, part)
+        start = threading.Thread.start
 
-        self._wait = (CPU if device == "cpu" else Device(0)).synchronize
-        self._spans: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        self._thread = threading.local()
-        self._clock(run, "run_chain")
-        for owner, name in (
-            (Trainer, "quantise"),
-            (Trainer, "hold_out"),
-            (Trainer, "train"),
-            (Booster, "inplace_predict"),
-        ):
-            self._clock(owner, name)
+        def counted_start(thread: threading.Thread) -> None:
+            self._most_threads = max(self._most_threads, threading.active_count() + 1)
+            start(thread)
 
-    def _clock(self, owner: Any, name: str) -> None:
-        inner, is_chain = getattr(owner, name), name == "run_chain"
+        threading.Thread.start = counted_start
+
+    def _time(self, owner: type, name: str, part: str) -> None:
+        method = getattr(owner, name)
 
         def timed(*args: Any, **kwargs: Any) -> Any:
-            in_chain = getattr(self._thread, "in_chain", False)
-            if in_chain == is_chain:  # Only what a chain itself calls is a part of its time.
-                return inner(*args, **kwargs)
-            self._thread.in_chain = is_chain
-            self._wait()  # Work that is queued on this thread's stream belongs to the caller.
+            if getattr(self._thread, "timing", False):  # One timed method has called another.
+                return method(*args, **kwargs)
+            self._thread.timing = True
+            synchronize(self.device, stream_only=True)  # Queued work belongs to the caller.
             began = perf_counter()
             try:
-                return inner(*args, **kwargs)
+                return method(*args, **kwargs)
             finally:
-                self._wait()
-                self._spans[name].append((began, perf_counter()))
-                self._thread.in_chain = in_chain
+                synchronize(self.device, stream_only=True)
+                self._seconds[part].append(perf_counter() - began)
+                self._thread.timing = False
 
         setattr(owner, name, timed)
 
     def impute(self, m: int, seed: int) -> list[Any]:
-        self._spans.clear()
+        self._seconds.clear()
+        self._most_threads = idle_threads = threading.active_count()
+        began = perf_counter()
         self.module.impute(self.table, m=m, seed=seed, device=self.device, **self.options)
-        seconds = {name: sum(end - start for start, end in spans) for name, spans in self._spans.items()}
-        chains, total = self._spans["run_chain"], seconds.pop("run_chain")
-        self.details = {
-            "chains_at_once": max(sum(start <= now < end for start, end in chains) for now, _ in chains),
-            "chains_seconds": max(end for _, end in chains) - min(start for start, _ in chains),
-            "xgboost_shares": {name: part / total for name, part in seconds.items()},
-        }
+        chains = min(max(self._most_threads - idle_threads, 1), m)
+        total = chains * (perf_counter() - began)
+        self.details["chains_at_once"] = chains
+        self.details["xgboost_shares"] = {part: sum(self._seconds[part]) / total for part in PARTS}
         return []

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from bench.speed.machine import SAMPLE_SECONDS
+from bench.speed.profiled import PARTS
 from bench.speed.targets import Record, verdicts
 
 _NOTES = f"""\
@@ -105,14 +106,13 @@ def _contestants(run: Record) -> str:
 
 
 def _shares(run: Record) -> str:
-    parts = ("quantise", "hold_out", "train", "inplace_predict")
     rows = [
-        [one["case"], one["contestant"], outcome(one), _seconds(one["chains_seconds"])]
-        + [f"{share:.0%}" for share in (sum(shares.values()), *(shares.get(part, 0) for part in parts))]
+        [one["case"], one["contestant"], outcome(one), one["chains_at_once"]]
+        + [f"{share:.0%}" for share in (sum(shares.values()), *(shares.get(part, 0) for part in PARTS))]
         for one in run["times"]
         if (shares := one.get("xgboost_shares"))
     ]
-    return _table(("case", "contestant", "seconds", "with chains running", "XGBoost", *parts), rows)
+    return _table(("case", "contestant", "seconds", "chains at once", "XGBoost", *PARTS), rows)
 
 
 def _steps(run: Record) -> str:

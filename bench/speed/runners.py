@@ -14,9 +14,11 @@ class Absent(Exception):
     """This machine lacks what a contestant needs."""
 
 
-def synchronize(device: str) -> None:
+def synchronize(device: str, stream_only: bool = False) -> None:
+    """Wait for the GPU's queued work, or only for that of this thread's stream."""
     if device != "cpu":
-        import_module("cupy").cuda.Device().synchronize()
+        cuda = import_module("cupy").cuda
+        (cuda.get_current_stream() if stream_only else cuda.Device()).synchronize()
 
 
 def require_gpu() -> None:
@@ -59,7 +61,7 @@ class Runner:
 
 
 class Ours(Runner):
-    library = "gpumixgb.api"
+    library = "gpumixgb"
 
     def impute(self, m: int, seed: int) -> list[Any]:
         return list(self.module.impute(self.table, m=m, seed=seed, device=self.device, **self.options))
