@@ -196,7 +196,7 @@ def test_repeated_names_and_row_names_come_back(tmp_path):
 )
 def test_an_error_is_one_message_before_any_training(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gpumixgb.engine.result.run", lambda *_: pytest.fail("training began"))
+    monkeypatch.setattr("xgboost.Booster.update", lambda *_: pytest.fail("training began"))
     Path("in.csv").write_text("a,b\n1,2\n,3\n")
     Path("long.csv").write_text(".imp,b\n1,2\n1,\n")
     Path("damaged.parquet").write_text("PAR1")

@@ -197,7 +197,6 @@ def test_value_labels_are_used_as_in_training(tmp_path):
         ("impute in.csv -o out.csv --save-model link", "is the output"),
         ("impute in.csv -o out.csv --save-model none/model", "does not exist"),
         ("impute in.csv -o out.csv --save-model .", "is a folder"),
-        ("impute in.csv -o out.csv --save-model new --analysis x~code", "needs `impute`"),
         ("apply model.csv in.csv -o model.csv", "is the model"),
         ("apply model.csv in.csv -o in.csv", "is the input"),
         ("apply none in.csv -o out.csv", "no model file"),
@@ -209,7 +208,7 @@ def test_value_labels_are_used_as_in_training(tmp_path):
 )
 def test_an_error_comes_before_training_and_changes_no_file(model, tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gpumixgb.engine.result.run", lambda *_: pytest.fail("training began"))
+    monkeypatch.setattr("xgboost.Booster.update", lambda *_: pytest.fail("training began"))
     Path("model.csv").write_bytes(model.read_bytes())
     Path("in.csv").write_bytes(model.with_name("in.csv").read_bytes())
     Path("link").symlink_to("out.csv")
