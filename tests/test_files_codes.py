@@ -27,6 +27,8 @@ AGES, INCOMES = RANDOM.integers(18, 91, 500), RANDOM.lognormal(10, 1, 500).round
         (INCOMES, [0] * 2000, None),
         (AGES % 3, [8, 8], None),
         (AGES % 19 - 9, [], None),
+        (AGES % 12 + 7, [], None),
+        (AGES + 79, [], None),
         ([0] * 100, [999] * 5, None),
         ([], [], None),
     ],

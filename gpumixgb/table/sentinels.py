@@ -11,6 +11,10 @@ _FEWEST_OTHERS = 10
 _FAR = 1.5
 
 
+class SuspectedCodeWarning(UserWarning):
+    """A column of numbers holds a value that seems to stand for a gap."""
+
+
 def suspected_code(column: Column) -> float | None:
     """Return the value that seems to stand for a gap in a column of numbers, or None.
 
@@ -39,7 +43,7 @@ def _outlying_code(values: Array, sign: int) -> float | None:
     while len(others) and _is_code(sign * (low := float(others.min()))) and low < -90:
         others = others[others > low]  # Codes at the other end would widen the range.
     count, outermost = len(others), float(others.max()) if len(others) else 0.0
-    while len(others) and _is_code(sign * (code := float(others.max()))):
+    while len(others) and (code := float(others.max())) > 0 and _is_code(sign * code):
         others = others[others < code]
         if len(others) < _FEWEST_OTHERS:
             break
