@@ -24,9 +24,16 @@ log = logging.getLogger("gpumixgb")
 # CuPy's default number of generator states follows the GPU model, and the draws follow that number.
 _GENERATOR_STATES = 1 << 15
 
+# An estimate, which `bench/gpu.sh smoke` can replace with a measurement. Starting CUDA and loading the
+# kernels takes about 2 s, and the launches of a default run about 1 s whatever the rows. In those 3 s, two
+# CPU cores impute about a million cells (docs/speed.md).
+MIN_GPU_CELLS = 1_000_000
+
 
 def on_gpu(array: Array) -> bool:
-    return hasattr(array, "__cuda_array_interface__")
+    """Tell whether an array or a cuDF series lies on a GPU."""
+    # The class is asked first, since the property raises TypeError for a cuDF category.
+    return hasattr(type(array), "__cuda_array_interface__") or hasattr(array, "__cuda_array_interface__")
 
 
 def namespace(array: Array) -> Any:
@@ -183,12 +190,16 @@ def gpu_problem(ordinal: int) -> str | None:
     return None if used.startswith("cuda") else "XGBoost cannot use the GPU that CuPy finds"
 
 
-def choose(device: str, holder: Device = CPU) -> Device:
-    """Resolve the `device` option. `holder` is the device that the table is on."""
+def choose(device: str, holder: Device = CPU, cells: int | None = None) -> Device:
+    """Resolve the `device` option for a table that is on `holder` and has so many `cells`.
+
+    "auto" keeps a host table of fewer than `MIN_GPU_CELLS` on the CPU, without starting CUDA.
+    """
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device) if isinstance(device, str) else None
     if not match:
         raise InputError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {device!r}.")
-    if device == "cpu":
+    is_small = cells is not None and cells < MIN_GPU_CELLS and not holder.is_gpu
+    if device == "cpu" or (device == "auto" and is_small):
         return CPU
     ordinal = int(match[1]) if match[1] else holder.ordinal or 0
     problem = gpu_problem(ordinal)

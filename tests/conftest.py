@@ -1,7 +1,9 @@
 import os
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 import pytest
+import stand_in
 import xgboost
 from hypothesis import settings
 
@@ -12,12 +14,34 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+IN_CI = os.environ.get("CI") == "true"
+NO_GPU = gpu_problem(0)
+HAS_STAND_IN = bool(NO_GPU and find_spec("cupy"))
+
+
+def _needs_real_gpu(item):
+    return any(item.get_closest_marker(name) for name in ("cudf", "real_gpu"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Without a GPU, run each test that is marked `gpu` on the stand-in, fixtures included."""
+    stands_in = HAS_STAND_IN and item.get_closest_marker("gpu") and not _needs_real_gpu(item)
+    with stand_in.installed() if stands_in else nullcontext():
+        gpu_problem(0)  # Its trial fit must not show among a test's fits.
+        return (yield)
+
+
 def pytest_runtest_setup(item):
-    needs_cudf = item.get_closest_marker("cudf")
-    if (needs_cudf or item.get_closest_marker("gpu")) and gpu_problem(0):
-        pytest.skip(gpu_problem(0))
-    if needs_cudf and not find_spec("cudf"):
+    if NO_GPU and (_needs_real_gpu(item) or (item.get_closest_marker("gpu") and not HAS_STAND_IN)):
+        pytest.skip(NO_GPU)
+    if item.get_closest_marker("cudf") and not find_spec("cudf"):
         pytest.skip("cuDF is not installed")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if HAS_STAND_IN:
+        terminalreporter.write_line("No GPU was used: tests marked `gpu` ran on a NumPy stand-in for CuPy.")
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -35,6 +59,15 @@ def require():
             (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"{tool} is not installed")
 
     return check
+
+
+@pytest.fixture
+def counting():
+    """Gives `stand_in.counting` to a test that runs on the stand-in, even where there is a GPU."""
+    pytest.importorskip("cupy")
+    with stand_in.installed():
+        gpu_problem(0)
+        yield stand_in.counting
 
 
 @pytest.fixture

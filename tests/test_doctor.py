@@ -30,7 +30,7 @@ def test_names_the_device_that_a_run_takes():
     assert f"Device: {choose('auto').name}\nReason: {gpu_problem(0) or 'CuPy computes'}" in result.stdout
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_finds_the_driver():
     assert doctor.driver_cuda() >= (12, 0)
 

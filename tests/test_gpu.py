@@ -9,6 +9,7 @@ import xgboost
 from tables import METHODS, linear, mixed, quick
 
 import gpumixgb as gm
+from gpumixgb.device import CPU, MIN_GPU_CELLS, Device, choose
 
 pytestmark = pytest.mark.gpu
 
@@ -56,8 +57,14 @@ def test_chains_run_side_by_side_each_on_its_threads_own_stream(cupy, monkeypatc
 
 
 def test_auto_takes_the_gpu_in_silence(caplog):
-    assert quick(linear()[0], "auto").device == "cuda:0"
+    assert choose("auto", cells=MIN_GPU_CELLS) == choose("auto") == Device(0)
     assert not [record for record in caplog.records if record.name == "gpumixgb"]
+
+
+def test_auto_keeps_only_a_small_host_table_on_the_cpu(cupy):
+    assert choose("auto", cells=MIN_GPU_CELLS - 1) == CPU
+    assert choose("cuda", cells=10) == choose("auto", Device(0), cells=10) == Device(0)
+    assert quick(cupy.asarray(linear()[0].to_numpy()), "auto").device == "cuda:0"
 
 
 def test_a_gpu_that_is_not_there_is_refused():
