@@ -74,7 +74,7 @@ def _run(
     holes = STUDY.ampute(np.random.default_rng([3, run]), table)
     start = perf_counter()
     with threadpool_limits(max(1, (os.cpu_count() or 1) // jobs) if jobs > 1 else None):
-        tables = Imputers(options={"device": device}).complete(method, holes, run, STUDY.model)
+        tables = Imputers(options={"device": device}).complete(method, holes, run, STUDY)
     seconds = perf_counter() - start
     path = _file(folder, method, run)
     path.parent.mkdir(exist_ok=True)

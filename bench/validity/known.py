@@ -84,7 +84,7 @@ def outcome_gaps(*outcome: str) -> Ampute:
 
 
 def _study(draw: Draw, ampute: Ampute, formula: str, family: str = "gaussian", n: int = 2000) -> Study:
-    return Study(draw, ampute, (slopes(formula, family, intercept=True),), (n,), (formula, family))
+    return Study(draw, ampute, (slopes(formula, family, intercept=True),), (n,))
 
 
 COX = "Surv(time, y) ~ x * b"

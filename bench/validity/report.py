@@ -1,48 +1,49 @@
-"""The summary table, as Markdown beside the targets."""
+"""The summary as a Markdown table, with the targets that are missed."""
+
+from collections.abc import Collection
 
 import pandas as pd
 
-LEAST_COVERAGE, WIDEST = 0.90, 1.15
-_CELL = ["study", "n"]
+from bench.validity.targets import is_icc, missed
+
+_NOTES = """\
+Bias is absolute, against the same rows with no gaps, in pooled standard errors. After ± is the Monte Carlo
+error of one estimand's bias: the mean one, and the worst estimand's. A method with no bias shows a mean bias
+of about 0.8 times that error. Coverage leaves out the ICC."""
 
 
-def markdown(summary: pd.DataFrame, method: str) -> str:
-    """A row for each study and size: each method's worst coverage, and `method`'s worst bias and width."""
+def markdown(summary: pd.DataFrame, judged: Collection[str]) -> str:
+    """Write a row for each study, size and method. The `judged` methods are held against the targets."""
     lines = []
-    others = [name for name in summary.method.unique() if name != method]
-    header = ["study", "n", "runs", "worst coverage", "of", "worst bias / SE", *others, "width / mice's"]
-    for (study, n), rows in summary.groupby(_CELL, sort=False):
-        by = {name: part.set_index("estimand") for name, part in rows.groupby("method")}
-        if method not in by:
-            continue
-        own = by[method]
-        bias = (own.bias / (own.within + own.between) ** 0.5).abs().max()
-        worst = [_coverage(by[name]) if name in by else "" for name in others]
-        row = [
-            study,
-            f"{n:,}",
-            own.runs.max(),
-            _coverage(own, bold=True),
-            f"`{own.coverage.idxmin()}`",
-            f"{bias:.2f}",
-        ]
-        lines.append([*row, *worst, _width(own, by.get("mice"))])
-    return "\n".join(
-        "| " + " | ".join(map(str, line)) + " |" for line in [header, ["---"] * len(header), *lines]
-    )
+    for (study, n), rows in summary.groupby(["study", "n"], sort=False):
+        by_method = {name: part.set_index("estimand") for name, part in rows.groupby("method", sort=False)}
+        for method, estimands in by_method.items():
+            misses = "; ".join(missed(study, n, method, by_method))
+            verdict = f"**missed: {misses}**" if misses else "met"
+            cells = _cells(estimands, by_method.get("mice"))
+            verdict = verdict if method in judged else ""
+            lines.append({"study": study, "n": f"{n:,}", "method": method, **cells, "targets": verdict})
+    header = [name for name in lines[0] if any(line[name] for line in lines)]
+    table = [header, ["---"] * len(header), *([line[name] for name in header] for line in lines)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in table) + f"\n\n{_NOTES}"
 
 
-def _coverage(rows: pd.DataFrame, bold: bool = False) -> str:
-    least = rows.coverage.min()
-    return f"**{least:.1%}**" if bold and least < LEAST_COVERAGE else f"{least:.1%}"
+def _cells(rows: pd.DataFrame, mice: pd.DataFrame | None) -> dict[str, str]:
+    bias, coverage = rows.bias_in_se.abs(), rows.coverage[~is_icc(rows)]
+    worst = bias.fillna(float("inf")).idxmax()
+    widths = rows.width / mice.width if mice is not None and mice is not rows else None
+    return {
+        "runs": str(rows.runs.max()),
+        "mean bias": _with_error(bias.mean(), rows.mc_error.mean()),
+        "worst bias": _with_error(bias[worst], rows.mc_error[worst]),
+        "of": f"`{worst}`",
+        "mean bias, unscaled": f"{rows.bias.abs().mean():.3f}" if set(rows.study) == {"section3"} else "",
+        "mean coverage": f"{coverage.mean():.1%}",
+        "worst coverage": f"{coverage.min():.1%}",
+        "ICC bias": ", ".join(f"{value:+.3f}" for value in rows.bias[is_icc(rows)]),
+        "width / mice's: mean, most": "" if widths is None else f"{widths.mean():.2f}, {widths.max():.2f}",
+    }
 
 
-def _width(own: pd.DataFrame, mice: pd.DataFrame | None) -> str:
-    """The mean and the largest ratio. The target holds where mice itself covers every estimand."""
-    if mice is None:
-        return ""
-    ratio = own.width / mice.width
-    text = f"{ratio.mean():.2f}, {ratio.max():.2f}"
-    if mice.coverage.min() < LEAST_COVERAGE:
-        return f"({text})"
-    return f"**{text}**" if round(ratio.max(), 2) > WIDEST else text
+def _with_error(value: float, error: float) -> str:
+    return f"{value:.2f}" + ("" if pd.isna(error) else f" ± {error:.2f}")

@@ -1,55 +1,69 @@
-"""Repeat a study, and sum up bias, coverage and width."""
+"""Run a study once, and sum up many runs' bias, coverage and width."""
 
 import zlib
-from functools import cache
+from time import process_time
 
 import numpy as np
 import pandas as pd
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
-import gpumixgb as gm
 from bench.validity.imputers import Imputers
 from bench.validity.studies import Study
 
-_CELLS_FOR_TRUTH = 40_000_000
-
 
 def analyse(study: Study, tables: list[pd.DataFrame]) -> pd.DataFrame:
-    """A row for each estimand: its estimate, 95% interval, and within and between variances."""
-    fits = [study.estimate(table) for table in tables]
-    rows = {}
-    for name in fits[0]:
-        estimates, variances, df = np.array([fit.get(name, (np.nan,) * 3) for fit in fits]).T
-        if len(fits) > 1:
-            row = gm.pool(estimates=estimates, covariances=variances, dfcom=df[0]).table.iloc[0]
-            rows[name] = row.estimate, row.conf_low, row.conf_high, row.ubar, row.t - row.ubar
-        else:
-            half = student.ppf(0.975, df[0]) * variances[0] ** 0.5
-            rows[name] = estimates[0], estimates[0] - half, estimates[0] + half, variances[0], 0.0
-    columns = ["estimate", "low", "high", "within", "between"]
-    return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("estimand")
+    """Pool by Rubin's rules: each estimand's estimate, 95% interval, and within and between variances.
+
+    The degrees of freedom are those of Barnard and Rubin (1999).
+    """
+    fits, m = [study.estimate(table) for table in tables], len(tables)
+    names = pd.Index(list(fits[0]), name="estimand")
+    estimates, variances, dfs = np.array([[fit.get(name, (np.nan,) * 3) for fit in fits] for name in names]).T
+    estimate, within, between, df = estimates.mean(axis=0), variances.mean(axis=0), 0.0, dfs[0]
+    if m > 1:
+        between = (1 + 1 / m) * estimates.var(axis=0, ddof=1)
+        added = between / (within + between)
+        df = 1 / (added**2 / (m - 1) + (df + 3) / ((df + 1) * df * (1 - added)))
+    half = stdtrit(df, 0.975) * np.sqrt(within + between)
+    interval = {"low": estimate - half, "high": estimate + half}
+    return pd.DataFrame({"estimate": estimate, **interval, "within": within, "between": between}, names)
 
 
 def one_run(name: str, study: Study, n: int, method: str, imputers: Imputers, run: int) -> pd.DataFrame:
-    """Every method meets the same table and gaps in the same run. `full` is the estimate with no gaps."""
+    """Draw, ampute, impute and pool. Every method meets the same table and gaps in the same run.
+
+    `full` is the estimate with no gaps, and `cpu_seconds` is this process's time in imputing, so not R's.
+    """
     rng = np.random.default_rng([zlib.crc32(name.encode()), n, run])
     table = study.draw(rng, n)
-    result = analyse(study, imputers.complete(method, study.ampute(rng, table), run, study.model))
-    return result.assign(full=pd.Series({name: full for name, (full, *_) in study.estimate(table).items()}))
+    holes, began = study.ampute(rng, table), process_time()
+    tables = [table] if method == "no-gaps" else imputers.complete(method, holes, run, study)
+    seconds = process_time() - began
+    return analyse(study, tables).assign(full=_estimates(study, table), cpu_seconds=seconds)
 
 
-@cache
-def truth(study: Study) -> pd.Series:
-    """Each estimand in the population, as a very large sample shows it."""
-    rng = np.random.default_rng(0)
-    size = 200_000
-    draws = max(2, _CELLS_FOR_TRUTH // study.draw(rng, size).size)
-    fits = [study.estimate(study.draw(rng, size)) for _ in range(draws)]
-    return pd.Series({name: np.mean([fit[name][0] for fit in fits]) for name in fits[0]})
+def truth(study: Study, n: int) -> pd.Series:
+    """Estimate the population's values closely enough to judge the intervals of samples of n rows.
+
+    A real table is its own population. Otherwise 50 n rows are drawn, but from 200,000 to 5 million, which
+    up to n = 100,000 lowers a coverage of 95% by 0.3 points at most, on average.
+    """
+    if study.population:
+        return _estimates(study, study.population())
+    rng, size = np.random.default_rng(0), 200_000
+    draws = min(-(-50 * n // size), 25)
+    return sum(_estimates(study, study.draw(rng, size)) for _ in range(draws)) / draws
+
+
+def _estimates(study: Study, table: pd.DataFrame) -> pd.Series:
+    return pd.Series({name: estimate for name, (estimate, *_) in study.estimate(table).items()})
 
 
 def summarise(runs: pd.DataFrame, true: pd.Series) -> pd.DataFrame:
-    """Bias is against the estimate with no gaps, and coverage is of the true value, as in the paper."""
+    """Average the runs. As in the paper, bias is against the estimate with no gaps; coverage is of `true`.
+
+    `bias_in_se` is in units of the pooled standard error, and `mc_error` is its Monte Carlo standard error.
+    """
     value = true[runs.index].to_numpy()
     by = runs.assign(
         bias=runs.estimate - runs.full,
@@ -57,4 +71,11 @@ def summarise(runs: pd.DataFrame, true: pd.Series) -> pd.DataFrame:
         width=runs.high - runs.low,
     ).groupby("estimand", sort=False)
     means = by[["full", "bias", "coverage", "width", "within", "between"]].mean()
-    return means.assign(spread=by.estimate.var(), truth=true, runs=by.size())
+    std_error = (means.within + means.between) ** 0.5
+    return means.assign(
+        spread=by.estimate.var(),
+        truth=true,
+        runs=by.size(),
+        bias_in_se=means.bias / std_error,
+        mc_error=by.bias.sem() / std_error,
+    )

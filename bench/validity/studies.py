@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.random import Generator
 from scipy.special import expit
 
-from bench.validity.estimands import Analysis, Estimates, mean, sd, share, slopes
+from bench.validity.estimands import Analysis, Estimates, Regression, mean, sd, share, slopes
 
 Draw = Callable[[Generator, int], pd.DataFrame]
 Ampute = Callable[[Generator, pd.DataFrame], pd.DataFrame]
@@ -16,13 +16,25 @@ Ampute = Callable[[Generator, pd.DataFrame], pd.DataFrame]
 
 @dataclass(frozen=True)
 class Study:
-    """`model` is what an analyst would pass as `analysis` and `family`."""
+    """How tables of n rows are drawn, lose cells and are analysed.
+
+    `population` reads the real table that rows are drawn from. `cluster` and `random_slopes` are told to
+    mice's two-level methods, and never to gpumixgb.
+    """
 
     draw: Draw
     ampute: Ampute
     analyses: tuple[Analysis, ...]
     sizes: tuple[int, ...] = (1000, 20_000)
-    model: tuple[str, str] | None = None
+    population: Callable[[], pd.DataFrame] | None = None
+    cluster: str | None = None
+    random_slopes: tuple[str, ...] = ()
+
+    @property
+    def model(self) -> tuple[str, str] | None:
+        """The formula and family that an analyst would pass as `analysis` and `family`."""
+        models = (analysis for analysis in self.analyses if isinstance(analysis, Regression))
+        return next(((model.formula, model.family) for model in models), None)
 
     def estimate(self, table: pd.DataFrame) -> Estimates:
         return {name: value for analysis in self.analyses for name, value in analysis(table).items()}
@@ -39,7 +51,7 @@ def standard(values: pd.Series) -> pd.Series:
 
 
 def gaps(*columns: str, logit: Callable[[pd.DataFrame], pd.Series] | None = None) -> Ampute:
-    """Each cell goes missing on its own, by default more often where y is large."""
+    """Remove cells independently, by default more often where y is large."""
 
     def ampute(rng: Generator, table: pd.DataFrame) -> pd.DataFrame:
         chance = expit(logit(table) if logit else 0.7 * standard(table.y) - 0.7)
