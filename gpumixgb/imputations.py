@@ -10,14 +10,14 @@ import pandas as pd
 
 from gpumixgb.device import Array, choose
 from gpumixgb.diagnostics.agreement import chain_warning
-from gpumixgb.diagnostics.cells import LongForm, Reader
+from gpumixgb.diagnostics.cells import Reader
 from gpumixgb.diagnostics.summary import as_html, as_text
 from gpumixgb.engine.completed import Chains, Completed
 from gpumixgb.engine.trace import Trace
 from gpumixgb.errors import InputError
 from gpumixgb.table.adapters import wrap
 from gpumixgb.table.base import Table
-from gpumixgb.table.completions import lead_positions
+from gpumixgb.table.completions import Stacked, lead_positions
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,7 +59,7 @@ class Imputations:
         """
         table = wrap(frame)
         with table.device.current():
-            stacked = LongForm(table)
+            stacked = Stacked(table)
         return cls(Completed(stacked, choose(device, table.device), Trace.empty(stacked.m)))
 
     def __len__(self) -> int:
@@ -94,7 +94,8 @@ class Imputations:
 
     def iterate(self, iterations: int, progress: bool = False) -> "Imputations":
         """New imputations, from these chains after more iterations: the same as with a larger `maxit`."""
-        return Imputations(self._chains("iterate").iterate(iterations, progress))
+        further = Imputations(self._chains("iterate").iterate(iterations, progress))
+        return further.assign(**self.settings.get("assigned", {}))
 
     def importance(self, name: Hashable) -> pd.Series:
         """Which predictors matter for a column, the strongest first.
@@ -191,6 +192,21 @@ class Imputations:
         options = {"weights": weights, "cluster": cluster, "strata": strata, "subset": subset}
         with self._device.current():
             return pool_formula(self._completed, formula, family=family, robust=robust, **options)
+
+    def assign(self, /, **expressions: str) -> "Imputations":
+        """Add columns that are computed in each completed table."""
+        from gpumixgb.analysis.assign import assign
+
+        return Imputations(assign(self._completed, expressions))
+
+    def describe(
+        self, by: Hashable = None, columns: Any = None, weights: Any = None, *, cluster: Any = "auto"
+    ) -> pd.DataFrame:
+        """Pool means, SDs, medians and shares."""
+        from gpumixgb.analysis.describe import describe
+
+        with self._device.current():
+            return describe(self._completed, by, columns, weights, cluster)
 
     @property
     def _table(self) -> Table:

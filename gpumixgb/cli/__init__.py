@@ -9,6 +9,7 @@ import typer
 from gpumixgb import __version__
 from gpumixgb.cli.apply import apply
 from gpumixgb.cli.compare import compare
+from gpumixgb.cli.describe import describe
 from gpumixgb.cli.doctor import doctor
 from gpumixgb.cli.impute import example, impute
 from gpumixgb.cli.pool import pool
@@ -21,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (impute, apply, pool, report, compare, example, doctor):
+for command in (impute, apply, describe, pool, report, compare, example, doctor):
     app.command()(command)
 
 

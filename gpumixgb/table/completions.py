@@ -2,20 +2,28 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
+import pyarrow as pa
+
 from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
-from gpumixgb.table.base import Table
+from gpumixgb.table.adapters import wrap
+from gpumixgb.table.append import append_column
+from gpumixgb.table.base import Gather, Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.fill import Fill
 
 LEAD = (".imp", ".id")
 
+ImputedCells = tuple[Column, Array, Callable[[], Array]]
+"""A column with its gaps, the rows that were filled, and a function that gathers their m rows of values."""
+
 
 def lead_positions(table: Table) -> dict[str, int]:
-    """Where the table has the columns of `LEAD`. In a MultiIndex they are blank below the first level."""
+    """Find the columns of `LEAD`. In a MultiIndex they are blank below the first level."""
     found = {}
     for name in table.names:
         first, *below = name if isinstance(name, tuple) and name else [name]
@@ -25,11 +33,15 @@ def lead_positions(table: Table) -> dict[str, int]:
 
 
 class Completions(ABC):
-    """Arrays lie on the table's device."""
+    """The m completed tables. Arrays lie on the table's device, which must be current.
+
+    Without `knows_gaps`, gaps show only as cells in which the tables differ.
+    """
 
     table: Table
     m: int
     n_rows: int
+    knows_gaps = True
 
     @property
     def names(self) -> list[Hashable]:
@@ -37,20 +49,34 @@ class Completions(ABC):
 
     @abstractmethod
     def one(self, number: int) -> Any:
-        """One completed table."""
+        """Build one completed table."""
 
     @abstractmethod
     def long(self) -> Any:
-        """All of them, stacked."""
+        """Build all of them, stacked."""
 
     @abstractmethod
     def column(self, position: int) -> Column:
-        """A column with a row of values for each table, or a single row where all tables agree."""
+        """Read a column with a row of values for each table, or a single row where all tables agree."""
+
+    @abstractmethod
+    def imputed_cells(self, position: int) -> ImputedCells:
+        """Read a column's observed and imputed cells apart, without building the m tables."""
+
+    @abstractmethod
+    def cell(self, position: int, row: int) -> pa.Array:
+        """Fetch one cell of the first table to the host, in its own type."""
+
+    @abstractmethod
+    def with_column(self, column: Column, sources: Collection[int]) -> "Completions":
+        """Add a column of numbers or booleans. It counts as imputed wherever one of its `sources` was."""
 
     def donors(self, position: int) -> Array | None:
+        """Find the row that each cell's value comes from, or None if values are new."""
         return None
 
     def counts(self) -> dict[Hashable, int]:
+        """Count the filled cells of each column."""
         return {}
 
     def _lead(self) -> dict[str, Array]:
@@ -70,7 +96,8 @@ class Filled(Completions):
 
     def one(self, number: int) -> Any:
         changed = {
-            at: fill.gather(slice(number, number + 1), self.n_rows) for at, fill in self._fills.items()
+            position: fill.gather(slice(number, number + 1), self.n_rows)
+            for position, fill in self._fills.items()
         }
         return self.table.build(changed, None, {})
 
@@ -80,15 +107,14 @@ class Filled(Completions):
         return self.table.build(changed, lead[".id"] - 1, lead)
 
     def column(self, position: int) -> Column:
-        column, fill, imputed = self.cells(position)
-        if fill is None:
+        column, missing, imputed = self.imputed_cells(position)
+        if position not in self._fills:
             return replace(column, values=column.values[None])
         values = self.table.device.xp.tile(column.values, (self.m, 1))
-        values[:, fill.missing] = imputed()
+        values[:, missing] = imputed()
         return replace(column, values=values)
 
-    def cells(self, position: int) -> tuple[Column, Fill | None, Callable[[], Array]]:
-        """A column with its gaps, its fill, and a function that gathers the fill's values, coded alike."""
+    def imputed_cells(self, position: int) -> ImputedCells:
         fill, xp = self._fills.get(position), self.table.device.xp
         column = self.table.column(position, position in self._categorical, fill and fill.extra)
         values = xp.asarray(column.values)
@@ -98,7 +124,35 @@ class Filled(Completions):
                 return xp.empty((self.m, 0))
             return fill.values if fill.donors is None else values[fill.donors]
 
-        return replace(column, values=values[: self.n_rows]), fill, imputed
+        missing = xp.empty(0, dtype="int64") if fill is None else fill.missing
+        return replace(column, values=values[: self.n_rows]), missing, imputed
+
+    def cell(self, position: int, row: int) -> pa.Array:
+        xp, fill = self.table.device.xp, self._fills.get(position)
+        if fill is None:
+            return self.table.arrow(position, xp.asarray([row]))
+        rows, extra = fill.gather(slice(1), self.n_rows)
+        one = self.table.select([position]).build(
+            {0: Gather(rows[row : row + 1], extra)}, xp.asarray([row]), {}
+        )
+        return wrap(one).arrow(0, xp.asarray([0]))
+
+    def with_column(self, column: Column, sources: Collection[int]) -> Completions:
+        xp, boolean = self.table.device.xp, column.kind is Kind.BOOLEAN
+        imputed = xp.zeros(self.n_rows, dtype=bool)
+        for position in self._fills.keys() & set(sources):
+            imputed[self._fills[position].missing] = True
+        table = append_column(self.table, column.name, xp.where(imputed, xp.nan, column.values[0]), boolean)
+        missing = xp.flatnonzero(imputed & ~xp.isnan(column.values).all(axis=0))
+        fills = dict(self._fills)
+        if len(missing):
+            cells = xp.broadcast_to(column.values[:, missing], (self.m, len(missing))).copy()
+            fill = Fill(missing, values=cells)
+            if table.column(len(self.names)).kind is Kind.BOOLEAN:
+                slots = xp.where(xp.isnan(cells), 2, cells).astype("int64")
+                fill = Fill(missing, self.n_rows + slots, extra=pa.array([False, True, None]))
+            fills[len(self.names)] = fill
+        return Filled(table, fills, self._categorical, self.m)
 
     def donors(self, position: int) -> Array | None:
         xp = self.table.device.xp
@@ -115,7 +169,7 @@ class Filled(Completions):
 
 
 class Stacked(Completions):
-    """A table in the long form."""
+    """A table in the long form. It `knows_gaps` if the rows whose `.imp` is 0 make a whole table."""
 
     def __init__(self, long: Table) -> None:
         lead = lead_positions(long)
@@ -135,8 +189,11 @@ class Stacked(Completions):
             )
         self.m, self.n_rows = len(sizes), int(sizes[0])
         self.rows = rows[xp.argsort(numbers[rows], kind="stable")].reshape(self.m, -1)
-        if LEAD[1] in lead:
-            self._align(long.column(lead[LEAD[1]]).values)
+        ids = xp.asarray(long.column(lead[LEAD[1]]).values) if LEAD[1] in lead else None
+        if ids is not None:
+            self._align(ids)
+        self._original = self._matching(xp.flatnonzero(numbers == 0), ids)
+        self.knows_gaps = self._original is not None
         self.table = long.without(list(lead.values()))
 
     def _align(self, ids: Array) -> None:
@@ -148,6 +205,14 @@ class Stacked(Completions):
             raise InputError("Every imputation must hold the same values of '.id', each of them once.")
         self.rows = by_id[:, xp.argsort(by_id[0], kind="stable")]
 
+    def _matching(self, rows: Array, ids: Array | None) -> Array | None:
+        """Put these rows in the first table's order, or return None if they are not the same cases."""
+        if len(rows) != self.n_rows or ids is None:
+            return rows if len(rows) == self.n_rows else None
+        xp, first = namespace(ids), ids[self.rows[0]]
+        rows = rows[xp.argsort(ids[rows])][xp.argsort(xp.argsort(first))]
+        return rows if bool((ids[rows] == first).all()) else None
+
     def one(self, number: int) -> Any:
         return self.table.build({}, self.rows[number], {})
 
@@ -157,6 +222,38 @@ class Stacked(Completions):
     def column(self, position: int) -> Column:
         column = self.table.column(position)
         return replace(column, values=self.table.device.xp.asarray(column.values)[self.rows])
+
+    def imputed_cells(self, position: int) -> ImputedCells:
+        if self._original is None and self.m == 1:
+            raise InputError(
+                "One completed table does not show which cells were imputed. Add the incomplete table to the "
+                "long form, with '.imp' 0, as `complete(imp, 'long', include = TRUE)` does in R."
+            )
+        xp, column = self.table.device.xp, self.table.column(position)
+        stacked = xp.asarray(column.values)
+        observed = stacked[self.rows[0] if self._original is None else self._original]
+        filled = xp.zeros(self.n_rows, dtype=bool)
+        for rows in self.rows:
+            completed = stacked[rows]
+            observed = xp.where(completed == observed, observed, xp.nan)
+            filled |= completed == completed
+        missing = xp.flatnonzero(xp.isnan(observed) & filled)
+        return replace(column, values=observed), missing, lambda: stacked[self.rows[:, missing]]
+
+    def cell(self, position: int, row: int) -> pa.Array:
+        return self.table.arrow(position, self.rows[0, row : row + 1])
+
+    def with_column(self, column: Column, sources: Collection[int]) -> Completions:
+        xp = self.table.device.xp
+        values = xp.full(self.table.n_rows, xp.nan)
+        values[self.rows] = column.values
+        if self._original is not None:
+            values[self._original] = column.values[0]
+            for position in sources:
+                values[self._original[self.imputed_cells(position)[1]]] = xp.nan
+        extended = copy(self)
+        extended.table = append_column(self.table, column.name, values, column.kind is Kind.BOOLEAN)
+        return extended
 
 
 def _as_numbers(column: Column) -> Array:
