@@ -37,7 +37,8 @@ def describe(
     if columns is None:
         unlisted = [*([] if by is None else [by]), *rows.columns, *completed.passed_through]
         names = [name for name in completions.names if name not in unlisted]
-    records, skipped, with_gaps = [], [], []
+    records: list[tuple[Any, ...]] = []
+    skipped, with_gaps = [], []
     for name in dict.fromkeys(names):
         column = completed.read(name, "columns")
         if reason := why_undescribed(column, named=columns is not None):
