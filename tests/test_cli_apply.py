@@ -136,9 +136,9 @@ def test_reading_options_apply(model, tmp_path):
     first, second, *_ = (
         dict(zip(row, cells[2:], strict=True)) for cells in rows_of(tmp_path / "out.csv")[1:]
     )
-    assert [first[name] for name in ("x", "code", "day")] == ["1.5", "2.0", "2025-01-31"]
+    assert [first[name] for name in ("x", "code", "day")] == ["1.5", "2.0", "31/01/2025"]
     assert first["big"] in TRAIN["big"]
-    assert second["day"] in TRAIN["day"]
+    assert "-".join(reversed(second["day"].split("/"))) in TRAIN["day"]
 
 
 def test_parquet_types_widen_or_come_from_the_model(tmp_path):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from test_cli import QUICK, impute, run
@@ -142,3 +143,34 @@ def test_after_ctrl_c_the_same_command_goes_on_from_its_checkpoint(source, tmp_p
     impute(source, tmp_path / "out.csv", *flags)
     impute(source, tmp_path / "unbroken.csv", *flags[:2])
     assert (tmp_path / "out.csv").read_text() == (tmp_path / "unbroken.csv").read_text()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("name", ["out.csv", "out.xlsx"])
+def test_sigterm_while_writing_leaves_nothing(source, tmp_path, monkeypatch, name):
+    def tables(*_):
+        yield pa.table({"x": [1]})
+        assert signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL
+        signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr("gpumixgb.io.jobs.long_tables", tables)
+    assert run("impute", source, "-o", tmp_path / name, *QUICK).exit_code == 143
+    assert list(tmp_path.iterdir()) == [source]
+    assert signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")
+def test_nothing_written_is_more_open_than_the_input(source, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source.chmod(0o600)
+    Path("out.csv").touch(0o644)
+    impute(source, "out.csv", "--save-model", "model", "--checkpoint", "state")
+    assert run("report", source, "-o", "page.html", "--plot", "x", "--m", 2, "--maxit", 1).exit_code == 0
+    source.chmod(0o644)
+    assert run("apply", "model", source, "-o", "new.sav").exit_code == 0
+    made = [path for path in tmp_path.rglob("*") if path != source]
+    assert len(made) > 5
+    assert not [path for path in made if path.stat().st_mode & 0o077]
+    impute(source, "open.csv")
+    Path("plain").touch(0o644)
+    assert Path("open.csv").stat().st_mode == Path("plain").stat().st_mode

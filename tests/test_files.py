@@ -3,7 +3,7 @@
 import csv
 import gzip
 import os
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 import pyarrow as pa
 import pytest
@@ -58,6 +58,16 @@ def column(*cells):
         ),
         pytest.param(CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}, id="decimal-comma"),
         pytest.param("Survey, 2024\n\n" + CLEAN, {"skip_rows": 2}, id="title"),
+        pytest.param("Survey, 2024\n\n" + CLEAN, {}, id="title-found"),
+        pytest.param("Survey,,,,\nMade:,today,,,\n" + CLEAN, {}, id="title-from-a-sheet"),
+        pytest.param("sep=;\n" + CLEAN.replace(",", ";"), {}, id="sep-line"),
+        pytest.param(CLEAN.replace(",", ";").replace(".", ","), {}, id="decimal-comma-found"),
+        pytest.param(CLEAN + "\nSource: a survey, 2024\nAll rights reserved\n", {}, id="notes"),
+        pytest.param(CLEAN + ",,,,\nSource: a survey,,,,\n", {}, id="notes-from-a-sheet"),
+        pytest.param(CLEAN.replace("2,,", "2,.a,"), {}, id="stata-gap"),
+        pytest.param(
+            CLEAN.replace("ok\n", 'ok\nN,"X\n?",G,D,O\n"{""ImportId"":""n""}",a,a,a,a\n'), {}, id="qualtrics"
+        ),
         pytest.param(",,,,\n,,,,\n" + CLEAN, {}, id="empty-rows-above"),
         pytest.param(CLEAN.replace(",", "\t"), {"sep": "\\t"}, id="tab-as-typed"),
         pytest.param(CLEAN.replace(",", " "), {"sep": " "}, id="split-by-spaces"),
@@ -84,17 +94,27 @@ def test_gzip_and_capitals_in_the_extension(parsed, name):
     [
         ("", "empty"),
         ("a,b\n", "no rows"),
-        ("Survey\n\n" + CLEAN, "--skip-rows"),
-        ("Survey,,,,\n" + CLEAN, "--skip-rows"),
+        ("Survey,of,the,year,\n" + CLEAN, "--skip-rows"),
+        ("P0,26,m\nP1,54,f\nP2,72,m\n", "--no-header"),
+        ("1,26,52\n2,54,108\n", "--no-header"),
+        ("yes,a\nno,b\nyes,a\n", "--no-header"),
+        ("n,x\n1,2,5\n2,3,5\n", "row 1 has 3"),
+        ('a\tb\tc\n1\t"ok\t2\n2\tx\t3\n3\tfine"\t4\n', "row 1 seems to swallow"),
+        (column(*range(20)) + "Total,\n", "--rows 1:20"),
+        (column(*range(20)) + ",190\n", "--rows 1:20"),
+        (column("<5.4", "<7.2", 6.9), "row 1 holds '<5.4'. A value beyond a limit"),
+        (column("01.03.20", "28.03.20"), "'%d.%m.%y' or '%y.%m.%d'"),
+        (column("13/01/2024", "14/01/2024", "01/15/2024"), "row 3 holds '01/15/2024'"),
+        ((column(*["a"] * 9000) + "9,Zürich,CH\n").encode("cp1252"), "--encoding"),
         ("Survey,of,the,year,2024\n" + CLEAN, "row 1 holds 'n'"),
-        ("5,1.5,a\n2,0.5,a\n3,,b\n", "Add a header"),
+        ("5,1.5,a\n2,0.5,a\n3,,b\n", "--no-header"),
         (CLEAN.replace(",", " "), "--sep ' '"),
-        (CLEAN + "\nSource: a survey\n", "notes below the table"),
+        (CLEAN + "Source: a survey\n4,1,a,,\n", "--rows :3"),
         (column("\u22121.5", 2, "\u22123"), "minus sign"),
         (CLEAN + "4,1\n", "row 4 has 2"),
-        ('a,b\n1,"x\n2,y\n3,z\n', "never closed"),
+        ('a,b\n1,"x\n2,y\n3,z\n', "row 1 seems to swallow"),
         ("a;b, kg\n1;2,5\n2;3,5\n", "--sep"),
-        ("a;b\n1;2,5\n2;3\n", "--decimal ','"),
+        ("a;b\n1;2,500\n2;3\n", "--decimal ','"),
         ("a,b\n1,café\n".encode("cp1252"), "--encoding"),
         (column(*["a"] * 9000, "é").encode("cp1252"), "--encoding"),
         (column(1.5, 2, "unknown"), "'x' looks like numbers, but row 3 holds 'unknown'"),
@@ -122,6 +142,14 @@ def test_a_doubtful_file_is_refused_with_the_cause(parsed, content, message):
         (["0.30000000000000004", "5e-324"], [0.1 + 0.2, 5e-324]),
         (["00123", "456"], ["00123", "456"]),
         (["1" * 25, "2"], ["1" * 25, "2"]),
+        (["038.9", "250.10"], ["038.9", "250.10"]),
+        (["<18", "18-64", ">64"], ["<18", "18-64", ">64"]),
+        (["30:00", "9:05:01 PM"], [timedelta(hours=30), timedelta(hours=21, minutes=5, seconds=1)]),
+        (["01JAN2020:10:00:00", ""], [datetime(2020, 1, 1, 10), None]),
+        (["13/03/2020", "1/3/2020 1:05 pm"], [datetime(2020, 3, 13), datetime(2020, 3, 1, 13, 5)]),
+        (["2010-01"], [date(2010, 1, 1)]),
+        *(([day], [date(2023, 3, 18)]) for day in ["2023/03/18", "18 Mar 2023", "18mar2023", "18.03.2023"]),
+        *(([day], [date(2023, 3, 18)]) for day in ["3/18/2023", '"March 18, 2023"', "18-Mar-23"]),
         (["0x1F", "0x20"], ["0x1F", "0x20"]),
         (["10mg", "20mg"], ["10mg", "20mg"]),
         (["None", "mild", ""], ["None", "mild", None]),
@@ -136,7 +164,17 @@ def test_a_column_gets_the_type_that_keeps_its_values(parsed, cells, values):
 
 def test_options_settle_what_is_doubtful(parsed):
     assert parsed(column(1, 2, "3+"), as_text=["x"])["x"] == ["1", "2", "3+"]
-    assert parsed(column("01/02/2024"), date_format="%d/%m/%Y")["x"] == [datetime(2024, 2, 1)]
+    assert parsed(column("01/02/2024"), date_format=["%d/%m/%Y"])["x"] == [date(2024, 2, 1)]
+    assert parsed(column("250.10", "250.1"), as_text=["x"])["x"] == ["250.10", "250.1"]
+    assert parsed('a,b\n1,"x\n2,y\n', quote=False) == {"a": [1, 2], "b": ['"x', "y"]}
+    assert parsed('a,b\n1,"x\n2,y"\n', quote=True) == {"a": [1], "b": ["x\n2,y"]}
+    assert parsed("P0,26\nP1,54\n", header=False) == {"V1": ["P0", "P1"], "V2": [26, 54]}
+    assert parsed("7,3\n1,2\n", header=True) == {"7": [1], "3": [2]}
+    assert parsed("a,b\nkg,cm\n1,2\n3,4\nTotal,6\n5\n", rows="2:3") == {"a": [1, 3], "b": [2, 4]}
+    assert parsed("a,b\n99,99\n1,2\n", na=["b=99"]) == {"a": [99, 1], "b": [None, 2]}
+    assert parsed(
+        "a,b,c\n01/02/2024,01/02/2024,01/02/2024 10:15\n", date_format=["%d/%m/%Y", "b=%m/%d/%Y"]
+    ) == {"a": [date(2024, 2, 1)], "b": [date(2024, 1, 2)], "c": [datetime(2024, 2, 1, 10, 15)]}
     assert parsed("a;b, kg\n1;2,5\n", sep=";", decimal=",") == {"a": [1], "b, kg": [2.5]}
 
 
@@ -152,6 +190,25 @@ def test_na_is_a_gap_in_a_file_from_r_unless_quoted(parsed, caplog):
     assert parsed(content)["country"] == ["NA", "FR", None]
     assert "it is a gap in 'country' too" in caplog.text
     assert parsed(content, na=[""])["country"] == ["NA", "FR", "NA"]
+
+
+def test_na_stays_a_gap_beside_a_code(parsed):
+    content = '"x"\t"g"\n"1"\t-99\t"a"\n"2"\tNA\tNA\n"3"\t5\t"b"\n'  # From write.table
+    assert parsed(content, na=["-99"]) == {
+        "(row names)": [1, 2, 3],
+        "x": [None, None, 5],
+        "g": ["a", None, "b"],
+    }
+
+
+def test_a_doubtful_century_is_named(parsed, caplog):
+    days = parsed(column("01/03/50", "02/03/88", "03/03/02"), date_format=["%d/%m/%y"])["x"]
+    assert [day.year for day in days] == [1950, 1988, 2002]
+    assert "1950 to 2002" in caplog.text
+
+
+def test_a_last_row_with_only_a_name_is_a_case(parsed):
+    assert parsed("name,x\nAnn Lee,1\nMary Ann Smith,\n")["name"] == ["Ann Lee", "Mary Ann Smith"]
 
 
 def test_a_row_with_no_value_is_kept_where_it_may_be_a_record(parsed):

@@ -1,7 +1,7 @@
 """Excel, Stata, SPSS and SAS files, through the extra `files`."""
 
 import sys
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from importlib import import_module
 from importlib.util import find_spec
@@ -75,6 +75,8 @@ def changed(row, column, value):
         pytest.param(ROWS, {"at": (2, 1)}, {}, id="margins"),
         pytest.param([*ROWS[:2], [], *ROWS[2:]], {}, {}, id="empty-row"),
         pytest.param([["Survey"], *ROWS], {"at": (1, 0)}, {"skip_rows": 2}, id="title"),
+        pytest.param([["Survey"], [], *ROWS, [], ["Source: us"]], {"at": (1, 1)}, {}, id="title-and-note"),
+        pytest.param(ROWS, {"name": "in.xls"}, {}, id="misnamed"),
         pytest.param(ROWS, {"blank": []}, {}, id="empty-sheet"),
         pytest.param(ROWS, {"notes": [["Read me"]]}, {"sheet": "data"}, id="two-sheets"),
         pytest.param(changed(2, 1, "n/a"), {}, {}, id="word"),
@@ -100,7 +102,9 @@ def test_a_cell_merged_down_a_column_is_no_gap():
     [
         ([], {}, {}, "empty"),
         (ROWS[:1], {}, {}, "no rows"),
-        ([["Survey"], *ROWS], {}, {}, "--skip-rows"),
+        ([["Survey"], *ROWS], {}, {"skip_rows": 0}, "--skip-rows"),
+        (ROWS, {"edit": lambda sheet: sheet.write_formula("B3", "=A3*2", None, "")}, {}, "B3 has no saved"),
+        (ROWS, {"edit": lambda sheet: sheet.write_formula("B3", "=A3*2")}, {}, "B3 has no saved"),
         (ROWS, {"notes": [["Read me"]]}, {}, r"\['notes', 'data'\]. Give the --sheet"),
         (ROWS, {}, {"sheet": "Data"}, r"the sheets are \['data'\]"),
         (ROWS, {}, {"sep": ";"}, "--sep does not apply"),
@@ -120,8 +124,68 @@ def test_a_dataset_reads_like_the_clean_file(extension):
     table = table_of(dataset(values, "in" + extension))
     assert table.to_pydict() == values
     assert table["n"].type == pa.int64()
-    with pytest.raises(InputError, match="'x' looks like numbers, but row 3 holds 'unknown'"):
-        table_of(dataset({"x": ["1", "2", "unknown"]}, "in" + extension))
+    codes = {"x": ["250.10", "250.1", "1E3", "NA"]}
+    assert table_of(dataset(codes, "in" + extension)).to_pydict() == codes
+
+
+def test_digits_stored_as_text_in_a_sheet_stay_text():
+    rows = [["icd", "site", "y"], *[["250.10", "10", 1], ["250.1", "20", None], ["250.1", None, 2]] * 9]
+    impute(workbook(rows), "out.xlsx")
+    assert [row[2:4] for row in cells_of("out.xlsx")[1:3]] == [["250.10", "10"], ["250.1", "20"]]
+
+
+def test_a_hidden_sheet_needs_no_option():
+    with import_module("xlsxwriter").Workbook("in.xlsx") as book:
+        book.add_worksheet().write_column(0, 0, ["x", 1, 2])
+        (lists := book.add_worksheet()).write(0, 0, "yes")
+        lists.hide()
+    assert table_of("in.xlsx").to_pydict() == {"x": [1, 2]}
+
+
+def test_times_are_read_as_stored():
+    name = dataset({"stay": [108_000, 60]}, "in.sav", variable_format={"stay": "TIME8"})
+    assert table_of(name)["stay"].to_pylist() == [timedelta(hours=30), timedelta(minutes=1)]
+    name = dataset({"d": [1_893_456_000]}, "in.xpt", variable_format={"d": "DTDATE9."})
+    assert table_of(name)["d"].to_pylist() == [datetime(2020, 1, 1)]
+    name = dataset({"d": [6.3e12, 13_797_216_000]}, "in.sav", variable_format={"d": "DATETIME20"})
+    with pytest.raises(InputError, match="--na 'd=6300000000000'"):
+        table_of(name)
+    assert table_of(name, na=["d=6300000000000"])["d"].to_pylist() == [None, datetime(2020, 1, 1)]
+
+
+def test_parquet_keeps_far_dates_and_an_order():
+    times = {"far": [datetime(9999, 12, 31)], "fine": pa.array([1], pa.timestamp("ns"))}
+    pq.write_table(pa.table(times), "in.pq", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert table_of("in.pq") == pa.table(times)
+    pd.DataFrame({"o": pd.Categorical([3, 1, 2], ordered=True)}).to_parquet("in.pq")
+    assert table_of("in.pq").to_pandas()["o"].dtype == pd.CategoricalDtype([1, 2, 3], ordered=True)
+
+
+@pytest.mark.parametrize(("output", "lead"), [("out.dta", "mi_m"), ("out.sav", "Imputation_")])
+@pytest.mark.parametrize("source", ["in.dta", "in.sav"])
+def test_codes_and_labels_come_back_in_stata_and_spss_files(source, output, lead):
+    columns = {"g": [10, 20, None, 20] * 10, "pain": [0, 3, 10, None] * 10, "y": [None, *np.arange(39) / 7]}
+    labels = {"g": {10: "low", 20: "high", 30: "unused"}, "pain": {0: "none", 10: "worst"}}
+    titles = {"g": "Grade", "pain": "Pain, 0 to 10", "y": None}
+    impute(dataset(columns, source, variable_value_labels=labels, column_labels=titles), output)
+    long, meta = getattr(import_module("pyreadstat"), f"read_{output[-3:]}")(output)
+    assert (meta.variable_value_labels, meta.column_labels[2:]) == (labels, list(titles.values()))
+    assert long[[lead, "mi_id"]].to_numpy().tolist() == [[m, row + 1] for m in range(3) for row in range(40)]
+    pd.testing.assert_frame_equal(long.iloc[:40, 2:].astype(float), pd.DataFrame(columns).astype(float))
+    assert set(long["g"][40:]) == {10, 20}
+    impute(source, "out.parquet")
+    fits = [run("pool", name, "y ~ g + pain", "--device", "cpu").stdout for name in (output, "out.parquet")]
+    assert "g[T.high]" in fits[0]
+    assert fits[0] == fits[1]
+
+
+def test_names_that_stata_does_not_allow_become_labels(caplog):
+    names = ["body mass", "body_mass", "1st", "if", "x" * 40]
+    write_tables([pa.table([pa.array(["a"]).dictionary_encode()] * 5, names)], Path("out.dta"))
+    meta = import_module("pyreadstat").read_dta("out.dta")[1]
+    assert meta.column_names == ["body_mass", "body_mass_2", "v_1st", "v_if", "x" * 31]
+    assert meta.column_labels == names
+    assert "'if' is written as 'v_if'" in caplog.text
 
 
 @pytest.mark.parametrize("extension", [".dta", ".sav"])
@@ -179,14 +243,16 @@ def test_stata_missing_codes_display_formats_and_single_floats():
         "stamp": [datetime(1960, 1, 1, 0, 0, 1), None, datetime(1960, 1, 1)],
     }
     pd.DataFrame({"x": np.float32([5.1, 2])}).to_stata("single.dta", write_index=False)
-    assert table_of("single.dta").to_pydict() == {"x": [5.1, 2]}
+    assert table_of("single.dta").to_pydict() == {"x": [float(np.float32(5.1)), 2]}
 
 
 def test_a_sas_catalog_gives_the_labels(monkeypatch):
-    # Only SAS writes catalogs.
-    catalog = SimpleNamespace(value_labels={"SEXF": {1.0: "male", 2.0: "female"}})
+    # Only SAS writes catalogs. pyreadstat gives a real one's names with their dot.
+    catalog = SimpleNamespace(value_labels={"SEXF.": {1.0: "male", 2.0: "female"}})
     monkeypatch.setattr("pyreadstat.read_sas7bcat", lambda *_, **__: (None, catalog))
     Path("formats.sas7bcat").touch()
+    with pytest.raises(InputError, match="No column has a format of the --catalog"):
+        table_of(dataset({"sex": [2, 1]}, "in.xpt"), catalog=Path("formats.sas7bcat"))
     name = dataset(
         {"sex": [2, 1], "born": [0, 31]}, "in.xpt", variable_format={"sex": "SEXF8.", "born": "MONYY7."}
     )
@@ -272,7 +338,7 @@ def test_a_value_that_excel_would_change_is_written_as_text(values, cells):
         ("tall.csv -o out.xlsx", "1,050,000 rows"),
         ("tall.csv -o out.xlsx --m 4 --original", "1,050,000 rows"),
         ("wordy.csv -o out.xlsx", "'b' holds a text of 32,768 characters"),
-        ("wordy.csv -o out.dta", "no format that can be written"),
+        ("wordy.csv -o out.xpt", "no format that can be written"),
         ("wordy.csv -o out.xls", ".xlsx"),
         ("wordy.csv -o out.csv --sheet a", "--sheet does not apply"),
         ("bad.sas7bdat -o out.csv --catalog none", "--catalog 'none' does not exist"),

@@ -58,7 +58,7 @@ def compare(
     """
     with plain_messages():
         from gpumixgb.atomic import replacing
-        from gpumixgb.io.jobs import read, write_frame
+        from gpumixgb.io.jobs import read, refuse_codes, write_frame
         from gpumixgb.io.output import check_output
         from gpumixgb.io.source import listed
 
@@ -73,12 +73,13 @@ def compare(
             check_output(output, file)
         if plot is not None:
             _check_plot(plot)
-        source = read(file, dialect, lambda own: listed([*(categorical or []), *(exclude or [])], own))
-        own = source.table.column_names
+        source = read(file, dialect, lambda header: listed([*(categorical or []), *(exclude or [])], header))
+        header = source.table.column_names
         for name, values in given(columns=columns, categorical=categorical).items():
-            options[name] = listed(values, own)
-        options["exclude"] = [*listed(exclude or [], own), *source.labels]
-        runs = gm.compare(source.table, causes=dict(_pair(text, own) for text in cause or []), **options)
+            options[name] = listed(values, header)
+        options["exclude"] = [*listed(exclude or [], header), *source.labels]
+        refuse_codes(source.table, dialect, [*options["exclude"], *options.get("categorical", [])])
+        runs = gm.compare(source.table, causes=dict(_pair(text, header) for text in cause or []), **options)
         _summarise(runs)
         if output is not None:
             write_frame(runs, output)

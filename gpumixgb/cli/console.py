@@ -1,7 +1,9 @@
 """What the commands print: plain text, so that nothing in a user's table is read as markup."""
 
 import logging
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +11,14 @@ from contextlib import contextmanager
 import typer
 
 from gpumixgb.errors import DeviceError, InputError, PassedThroughWarning
+
+
+class _Stopped(KeyboardInterrupt):
+    """A signal to end the process, which unwinds the stack as Ctrl-C does, so that no draft is left."""
+
+
+def _stop(number: int, _: object) -> None:
+    raise _Stopped(number)
 
 
 class _Notes(logging.Handler):
@@ -23,22 +33,32 @@ def note(message: object, *_: object) -> None:
 @contextmanager
 def plain_messages() -> Iterator[None]:
     """Show the library's logs and warnings as notes, and its errors as one message."""
+    from gpumixgb.table.sentinels import SuspectedCodeWarning
+
     log, notes = logging.getLogger("gpumixgb"), _Notes()
     log.addHandler(notes)
+    endings = [number for number in signal.Signals if number.name in ("SIGTERM", "SIGHUP")]
+    in_main = threading.current_thread() is threading.main_thread()
+    endings = [number for number in endings if in_main and signal.getsignal(number) is signal.SIG_DFL]
     try:
+        for number in endings:
+            signal.signal(number, _stop)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PassedThroughWarning)  # The summary names these columns.
+            warnings.simplefilter("ignore", SuspectedCodeWarning)  # The command stops for these itself.
             warnings.showwarning = note  # type: ignore[assignment]
             yield
     except (InputError, DeviceError) as error:
         _fail(str(error))
     except MemoryError as error:
         _fail(f"Out of memory ({error}). Use fewer rows or columns, or a device with more memory.")
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         typer.echo("Interrupted.", err=True)
-        raise typer.Exit(130) from None
+        raise typer.Exit(128 + (stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT)) from None
     finally:
         log.removeHandler(notes)
+        for number in endings:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _fail(message: str) -> None:

@@ -26,7 +26,11 @@ Input = Annotated[
 Output = Annotated[
     Path,
     typer.Option(
-        "--output", "-o", metavar="FILE", readable=False, help="A .csv, .tsv, .parquet or .xlsx file."
+        "--output",
+        "-o",
+        metavar="FILE",
+        readable=False,
+        help="A .csv, .tsv, .parquet, .xlsx, .dta or .sav file.",
     ),
 ]
 Original = Annotated[

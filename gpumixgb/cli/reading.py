@@ -9,36 +9,39 @@ from typing import Annotated, Any
 
 import typer
 
+from gpumixgb.atomic import as_private_as
 from gpumixgb.cli.console import plain_messages
 from gpumixgb.cli.options import each, option
 from gpumixgb.io.formats import Dialect
 
 _OPTIONS = {
-    "sep": Annotated[
-        str | None, option("The input's separator. Default: comma, tab, ';' or '|', as found.", "CHAR")
-    ],
-    "decimal": Annotated[str, option("The input's decimal mark: '.' (the default) or ','.", "CHAR")],
-    "encoding": Annotated[str, option("The input's encoding. Default: utf-8.", "NAME")],
-    "skip_rows": Annotated[
-        int, typer.Option(min=0, metavar="N", show_default=False, help="Lines above the header.")
-    ],
-    "na": Annotated[list[str] | None, each("A word or code for a gap, as -99, in any column.", "WORD")],
-    "date_format": Annotated[
-        str | None, option("The form of dates that are not ISO 8601, as '%d/%m/%Y'.", "FORMAT")
-    ],
+    "sep": Annotated[str | None, option("The input's separator. Default: comma, tab, ';' or '|'.", "CHAR")],
+    "quote": Annotated[bool | None, option("Whether double quotes enclose cells. Default: yes.")],
+    "decimal": Annotated[str | None, option("The input's decimal mark: '.' or ','.", "CHAR")],
+    "encoding": Annotated[str | None, option("The input's encoding. Default: utf-8.", "NAME")],
+    "skip_rows": Annotated[int | None, typer.Option(min=0, metavar="N", help="Lines above the header.")],
+    "header": Annotated[bool | None, option("Whether the first line holds names. If not: V1, V2, ...")],
+    "rows": Annotated[str | None, option("The rows below the header that are cases: 2:, :40.", "FIRST:LAST")],
+    "na": Annotated[list[str] | None, each("A word or code for a gap: -99, or age=-99.", "[NAME=]WORD")],
+    "not_na": Annotated[list[str] | None, each("A real value that looks like such a code.", "[NAME=]NUMBER")],
+    "date_format": Annotated[list[str] | None, each("The form of dates, as '%d/%m/%Y'.", "[NAME=]FORMAT")],
     "sheet": Annotated[str | None, option("The sheet to read, in a workbook with several.", "NAME")],
     "catalog": Annotated[Path | None, option("The .sas7bcat file with a SAS file's value labels.", "FILE")],
 }
 
 
 def reading_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command one option for each field of `Dialect`, in place of its parameter `dialect`."""
+    """Give a command one option for each field of `Dialect`, in place of its parameter `dialect`.
+
+    Whatever the command writes is no more open than the `file` and the `model` that it reads.
+    """
 
     @wraps(command)
     def with_dialect(**arguments: Any) -> None:
         with plain_messages():
             dialect = Dialect(**{name: arguments.pop(name) for name in _OPTIONS})
-        command(**arguments, dialect=dialect)
+        with as_private_as(arguments[name] for name in ("file", "model") if name in arguments):
+            command(**arguments, dialect=dialect)
 
     kept = [parameter for name, parameter in signature(command).parameters.items() if name != "dialect"]
     added = [

@@ -1,6 +1,7 @@
 """Which format a path names, and what the user says of how to read it."""
 
-from dataclasses import dataclass, fields
+import re
+from dataclasses import dataclass, fields, replace
 from enum import Enum
 from importlib import import_module
 from pathlib import Path
@@ -19,28 +20,21 @@ class Format(Enum):
     WORKBOOK = (".xls", ".xlsm", ".xlsb", ".ods")
     STATA = (".dta",)
     SPSS = (".sav", ".zsav")
-    SAS = (".sas7bdat",)
-    XPORT = (".xpt",)
-
-    @property
-    def separator(self) -> str:
-        return "\t" if self is Format.TSV else ","
+    SAS = (".sas7bdat", ".xpt")
 
 
 TEXT = (Format.CSV, Format.TSV)
 SHEETS = (Format.XLSX, Format.WORKBOOK)
-LABELLED = (Format.STATA, Format.SPSS, Format.SAS, Format.XPORT)
-WRITTEN = (*TEXT, Format.PARQUET, Format.XLSX)
+LABELLED = (Format.STATA, Format.SPSS, Format.SAS)
+WRITTEN = (*TEXT, Format.PARQUET, Format.XLSX, Format.STATA, Format.SPSS)
 
-_APPLIES_TO = {
-    "sep": TEXT,
-    "decimal": TEXT + SHEETS + LABELLED,
+_APPLIES_TO: dict[str, tuple[Format, ...]] = {
+    **dict.fromkeys(["decimal", "skip_rows", "header", "rows"], TEXT + SHEETS),
+    **dict.fromkeys(["sep", "quote"], TEXT),
     "encoding": TEXT + LABELLED,
-    "skip_rows": TEXT + SHEETS,
-    "na": TEXT + SHEETS + LABELLED,
-    "date_format": TEXT + SHEETS + LABELLED,
     "sheet": SHEETS,
-    "catalog": (Format.SAS, Format.XPORT),
+    "catalog": (Format.SAS,),
+    "date_format": TEXT + SHEETS + LABELLED,
 }
 
 
@@ -58,7 +52,7 @@ def compression_of(path: Path) -> str | None:
 
 
 def library(name: str) -> ModuleType:
-    """A library of the extra `files`."""
+    """Import a library of the extra `files`."""
     try:
         return import_module(name)
     except ImportError as error:
@@ -70,14 +64,18 @@ def library(name: str) -> ModuleType:
 
 @dataclass(frozen=True)
 class Dialect:
-    """What the user says of a file. The words in `na` are gaps in every column."""
+    """What the user says of a file. An entry of a list holds for all columns or, as NAME=ENTRY, for one."""
 
     sep: str | None = None
-    decimal: str = "."
-    encoding: str = "utf-8"
-    skip_rows: int = 0
+    quote: bool | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    skip_rows: int | None = None
+    header: bool | None = None
+    rows: str | None = None
     na: list[str] | None = None
-    date_format: str | None = None
+    not_na: list[str] | None = None
+    date_format: list[str] | None = None
     sheet: str | None = None
     catalog: Path | None = None
 
@@ -86,20 +84,33 @@ class Dialect:
             object.__setattr__(self, "sep", "\t")
         if self.sep is not None and (len(self.sep) != 1 or not self.sep.isascii() or self.sep in '"\r\n'):
             raise InputError(f"--sep must be one ASCII character, such as ';', not {self.sep!r}.")
-        if self.decimal not in (".", ","):
+        if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
+        if not re.fullmatch(r"([1-9]\d*)?:([1-9]\d*)?", self.rows or ":"):
+            raise InputError(f"--rows must be FIRST:LAST, such as 3:500, 3: or :500, not {self.rows!r}.")
         try:
-            "".encode(self.encoding)
+            "".encode(self.encoding or "utf-8")
         except LookupError:
             raise InputError(f"--encoding {self.encoding!r} is unknown. Try cp1252 or utf-16.") from None
 
+    @property
+    def span(self) -> slice:
+        """The `rows`, counted from 0."""
+        first, last = (self.rows or ":").split(":")
+        return slice(int(first or 1) - 1, int(last) if last else None)
+
+    def of_column(self, name: str) -> "Dialect":
+        """Keep the entries that hold for this column. Its own date format overrules a general one."""
+        named, shared = {}, {}
+        for option in ("na", "not_na", "date_format"):
+            entries = getattr(self, option) or []
+            named[option] = [entry[len(name) + 1 :] for entry in entries if entry.startswith(f"{name}=")]
+            shared[option] = [entry for entry in entries if "=" not in entry[1:]]
+        na, not_na = (named[option] + shared[option] for option in ("na", "not_na"))
+        return replace(self, na=na, not_na=not_na, date_format=named["date_format"] or shared["date_format"])
+
     def check_applies(self, path: Path) -> None:
         """Raise if an option is given that means nothing for this file's format."""
-        for option in fields(self):
-            if (
-                getattr(self, option.name) != option.default
-                and format_of(path) not in _APPLIES_TO[option.name]
-            ):
-                raise InputError(
-                    f"--{option.name.replace('_', '-')} does not apply to {path.name!r}. Drop it."
-                )
+        for name in (option.name for option in fields(self) if getattr(self, option.name) is not None):
+            if format_of(path) not in _APPLIES_TO.get(name, Format):
+                raise InputError(f"--{name.replace('_', '-')} does not apply to {path.name!r}. Drop it.")

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from gpumixgb.device import Device, choose
 from gpumixgb.io.long import ID, IMP, long_schema
-from gpumixgb.io.parquet import numbered_categories, row_labels, stackable
+from gpumixgb.io.parquet import pandas_categories, row_labels, stackable
 
 if TYPE_CHECKING:
     from gpumixgb.imputations import Imputations
@@ -25,12 +25,12 @@ _CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"}
 
 
 def exact_schema(path: Path, device: str) -> pa.Schema | None:
-    """The file's schema, if the run is on the first GPU and cuDF would keep every value and type."""
+    """Give the file's schema, if the run is on the first GPU and cuDF would keep every value and type."""
     if not find_spec("cudf") or choose(device) != Device(0):
         return None
     with pq.ParquetFile(path) as file:
         schema, footer = file.schema_arrow, file.metadata
-    if not footer.num_rows or row_labels(schema) or numbered_categories(schema):
+    if not footer.num_rows or row_labels(schema) or pandas_categories(schema):
         return None
     group = footer.row_group(0)
     exact = (

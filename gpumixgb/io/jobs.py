@@ -2,10 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,18 +15,19 @@ import gpumixgb as gm
 from gpumixgb.atomic import replacing
 from gpumixgb.errors import InputError
 from gpumixgb.io import gpu
-from gpumixgb.io.fitted import Fitted
-from gpumixgb.io.formats import SHEETS, TEXT, Dialect, Format, format_of
+from gpumixgb.io.cells import read_text
+from gpumixgb.io.formats import LABELLED, SHEETS, TEXT, Dialect, Format, format_of
 from gpumixgb.io.labelled import read_labelled
 from gpumixgb.io.long import IMP, long_tables, refuse_long_names
 from gpumixgb.io.output import check_holds, check_output, check_target, write_tables
 from gpumixgb.io.parquet import read_parquet
 from gpumixgb.io.settings import in_library_terms
 from gpumixgb.io.sheets import read_sheet
-from gpumixgb.io.source import Source, kind_of, listed
-from gpumixgb.io.spelling import holds_na
-from gpumixgb.io.text import AsText, read_text
+from gpumixgb.io.source import AsText, Fitted, Source, kind_of, listed
+from gpumixgb.io.values import codes_in
 from gpumixgb.options import Options
+from gpumixgb.table.adapters import wrap
+from gpumixgb.table.sentinels import suspected_code
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,11 +71,28 @@ def read(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted | None = 
     """Read a file in the format that its name gives, and in the terms of any `fitted` model."""
     with _reading(path):
         dialect.check_applies(path)
-        format = format_of(path)
-        if format is Format.PARQUET:
-            return read_parquet(path)
-        reader = read_text if format in TEXT else read_sheet if format in SHEETS else read_labelled
+        readers = {TEXT: read_text, SHEETS: read_sheet, LABELLED: read_labelled}
+        reader = next((readers[group] for group in readers if format_of(path) in group), read_parquet)
         return reader(path, dialect, as_text, fitted or {})
+
+
+def refuse_codes(table: Any, dialect: Dialect, skipped: Collection[str]) -> None:
+    """Raise if a column of numbers, other than the `skipped`, seems to hold a code for its gaps."""
+    columns, found = wrap(table), {}
+    with columns.device.current():
+        for position, name in enumerate(map(str, columns.names)):
+            code = None if name in skipped else suspected_code(columns.column(position))
+            if code and not any(
+                abs(code / real - 1) < 1e-7 for real in codes_in(dialect.of_column(name).not_na) if real
+            ):
+                found[name] = f"{code:.0f}" if code.is_integer() else f"{code:.7g}"
+    if found:
+        remedy = " ".join(f"--na {shlex.quote(f'{name}={code}')}" for name, code in found.items())
+        name, shown = next(iter(found.items()))
+        raise InputError(
+            f"Column {name!r} holds {shown}, far from its other values, like a code for a gap. If it is one, "
+            f"give {remedy}. If the value is real, give --not-na in place of --na."
+        )
 
 
 def impute_file(
@@ -91,30 +109,22 @@ def impute_file(
     """
     format = check_output(output, path, checkpoint=options.get("checkpoint"))
     if model is not None:
-        check_target(
-            model,
-            "model",
-            input=path,
-            output=output,
-            catalog=dialect.catalog,
-            checkpoint=options.get("checkpoint"),
-        )
+        others = {"catalog": dialect.catalog, "checkpoint": options.get("checkpoint")}
+        check_target(model, "model", input=path, output=output, **others)
     with _reading(path):
         plain = format is format_of(path) is Format.PARQUET and dialect == Dialect() and not original
         plain = plain and _NOT_THROUGH_CUDF.isdisjoint(options)
         schema = gpu.exact_schema(path, options.get("device", "auto")) if plain else None
-    if schema is not None:
-        with _reading(path):
-            frame = gpu.read_frame(path)
-        imputations, imputer = _impute(frame, schema.names, [], options, model is not None)
+        frame = gpu.read_frame(path) if schema else None
+    if frame is not None:
+        imputations, imputer = _impute(frame, [], dialect, options, model is not None)
         with replacing(output) as draft:
             gpu.write_frames(imputations, schema, draft)
         done = Imputed(imputations, schema, len(frame))
     else:
         source = _read_for(options, path, dialect)
         write = _long_writer(source, output, options.get("m", Options.m), original)
-        names = source.table.column_names
-        imputations, imputer = _impute(source.table, names, source.labels, options, model is not None)
+        imputations, imputer = _impute(source.table, source.labels, dialect, options, model is not None)
         done = write(imputations)
     if imputer is not None and model is not None:
         imputer.save(model)
@@ -127,7 +137,8 @@ def apply_file(
     """Fill a file's rows from a saved model, and write the long form."""
     check_output(output, path, model=model)
     imputer = gm.load(model, device)
-    source = read(path, dialect, lambda names: names, imputer.fitted_values())
+    source = read(path, dialect, list, fitted := imputer.fitted_values())
+    refuse_codes(source.table, dialect, set(source.table.column_names) - fitted.keys())
     refuse_long_names(source.table.column_names)
     write = _long_writer(source, output, imputer.m, original)
     return write(imputer.impute(source.table))
@@ -136,14 +147,14 @@ def apply_file(
 def imputations_of(
     path: Path, dialect: Dialect, plot: list[str], progress: bool, **options: Any
 ) -> tuple["Imputations", list[str]]:
-    """A file's imputations, made now unless it is in the long form, and the columns that `plot` names."""
+    """Impute a file, unless it is in the long form, and give the columns that `plot` names too."""
     source = _read_for(options, path, dialect)
     names = source.table.column_names
     drawn = listed(plot, names)
     if unknown := [name for name in drawn if name not in names]:
         raise InputError(f"--plot names {unknown[0]!r}, but the columns are {names}.")
     if IMP.name not in names:
-        return _impute(source.table, names, source.labels, options | {"progress": progress})[0], drawn
+        return _impute(source.table, source.labels, dialect, options | {"progress": progress})[0], drawn
     if unused := sorted(options.keys() - {"device"}):
         raise InputError(f"The file is imputed already, so --{unused[0]} has no effect. Drop it.")
     return gm.Imputations.from_long(source.table, **options), drawn
@@ -157,30 +168,32 @@ def _read_for(options: dict[str, Any], path: Path, dialect: Dialect) -> Source:
 def _long_writer(source: Source, output: Path, m: int, original: bool) -> Callable[["Imputations"], Imputed]:
     """Refuse an output that cannot hold the long form, and give the function that writes it."""
     format, names = format_of(output), source.table.column_names
-    own = source.spelled if format in TEXT and source.spelled is not None else source.stored
-    check_holds(format, own, len(own) * (m + original))
-    if original and format in TEXT:
-        for name in compress(names, map(holds_na, own.columns)):
+    cells = source.spelled if format in TEXT else source.stored
+    original = original or format in LABELLED  # Stata and SPSS look for the rows with gaps.
+    check_holds(format, cells, len(cells) * (m + original))
+    for name, column in zip(names, cells.columns, strict=True) if original and format in TEXT else []:
+        if "string" in str(column.type) and "NA" in column.unique().to_pylist():
             log.warning("R's read.csv will take the level 'NA' of %r for a gap. Rename the level.", name)
 
     def write(imputations: "Imputations") -> Imputed:
         # R takes an empty cell for a gap only among numbers.
-        write_tables(long_tables(imputations, own, names, original), output, gap="NA" if original else "")
-        return Imputed(imputations, source.table.schema, len(own))
+        write_tables(long_tables(imputations, cells, names, original), output, gap="NA" if original else "")
+        return Imputed(imputations, source.table.schema, len(cells))
 
     return write
 
 
 def _impute(
-    table: Any, names: list[str], labels: list[str], options: dict[str, Any], keep: bool = False
+    table: Any, labels: list[str], dialect: Dialect, options: dict[str, Any], keep: bool = False
 ) -> tuple["Imputations", "Imputer | None"]:
-    """The imputations and, with `keep`, their model."""
+    """Impute the table and, with `keep`, give the model too."""
     from gpumixgb.engine.cluster import connected  # It brings XGBoost, which `pool` does without.
 
-    refuse_long_names(names)
+    refuse_long_names(names := list(map(str, wrap(table).names)))
     options = in_library_terms(options, names)
     if labels:
         options["exclude"] = [*options.get("exclude", []), *labels]
+    refuse_codes(table, dialect, [name for option in _AS_TEXT for name in options.get(option, [])])
     with connected(options.pop("scheduler", None), options.pop("gpus", None)) as client:
         if not keep:
             return gm.impute(table, client=client, **options), None

@@ -1,9 +1,11 @@
-"""Read a Stata, SPSS or SAS file: its values by the rules for text files, and then its value labels."""
+"""Read Stata, SPSS and SAS files, and write the first two. A field's metadata carries its labels."""
 
 import codecs
+import json
 import logging
 import re
-from functools import partial
+from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,120 +14,219 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpumixgb.errors import InputError
-from gpumixgb.io.fitted import Fitted
 from gpumixgb.io.formats import Dialect, Format, format_of, library
-from gpumixgb.io.source import Source, distinct
+from gpumixgb.io.source import AsText, Fitted, Source, blank, cast, distinct, kind_of, without
 from gpumixgb.io.spelling import spell
-from gpumixgb.io.text import AsText, from_cells
-from gpumixgb.io.values import blank, without
+from gpumixgb.io.values import declared, without_gaps
 
 log = logging.getLogger("gpumixgb")
 
-_READERS = {
-    Format.STATA: "read_dta",
-    Format.SPSS: "read_sav",
-    Format.SAS: "read_sas7bdat",
-    Format.XPORT: "read_xport",
+_DAY, _DURATION, _STAMP = 86_400, pa.duration("us"), pa.timestamp("us")
+# By program and kind of time: the display formats, the one to write, a unit in seconds, and 1970 in units.
+_CLOCKS = {
+    (Format.STATA, "duration"): (r"%-?t[cC][Hh][HhMmSsAaPp:._]*", "%tcHH:MM:SS", 1e-3, 0),
+    (Format.STATA, "timestamp"): (r"%-?t[cC].*", "%tc", 1e-3, 3653 * _DAY * 1000),
+    (Format.STATA, "date"): (r"%-?t?d.*", "%td", _DAY, 3653),
+    (Format.SPSS, "duration"): (r"[DM]?TIME", "TIME11", 1, 0),
+    (Format.SPSS, "timestamp"): (r"DATETIME|YMDHMS", "DATETIME20", 1, 141_428 * _DAY),
+    (Format.SPSS, "date"): (r"[AEJS]?DATE|MOYR|QYR|WKYR", "SDATE10", 1, 141_428 * _DAY),
+    (Format.SAS, "duration"): (r"TIME(AMPM)?|HHMM|MMSS|TOD|\w+8601TM", "", 1, 0),
+    (Format.SAS, "timestamp"): (r"DATETIME|DT(DATE|MONYY)|\w+AMPM|\w+8601D[TNZ]|NLDATM", "", 1, 3653 * _DAY),
+    (Format.SAS, "date"): (r"(NL)?DATE|W\w+DAT[EX]|[DMY]{4,6}\w?|MONYY|YYMON|YYQ|\w+8601DA", "", _DAY, 3653),
 }
-# Display formats that pyreadstat would leave as counts of days or seconds.
-_DATES = ["MOYR", "QYR", "WKYR", "MONYY", "YYMON", "YYQ", "WORDDATE", "NLDATE"]
-_STATA_DATE, _STATA_TIME = re.compile(r"%-?t?d"), re.compile(r"%-?t[cC]")
+_TYPES = {"string": pa.large_string(), "float": pa.float32(), "double": pa.float64()}
+_LEAD = {Format.STATA: {".imp": "mi_m", ".id": "mi_id"}, Format.SPSS: {".imp": "Imputation_", ".id": "mi_id"}}
+_RESERVED = {
+    Format.STATA: r"_(all|b|coef|cons|n|N|pi|pred|rc|skip)|byte|double|float|i[fn]|int|long|str(\d+|L)|"
+    "using|with",
+    Format.SPSS: r"(?i)all|and|by|eq|ge|gt|le|lt|ne|not|or|to|with",
+}
 
 
 def read_labelled(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted) -> Source:
-    """Declared missing codes are gaps, and a column whose codes all have labels is a category."""
-    frame, meta, labelled = _load(path, dialect)
-    cells = []
-    for name in frame:
-        column = pa.array(frame[name], from_pandas=True)
-        if meta.readstat_variable_types[name] == "float" and pa.types.is_floating(column.type):
-            column = column.cast(pa.float32())
-        cells.append(pa.chunked_array([[name], _spelled(column, dialect.decimal)], pa.large_string()))
-    # A model knows a column by its labels or by its codes, whichever of them these rows use.
-    by_label: dict[Any, bool] = {
-        name: not set(labels.values()).isdisjoint(fitted[name].to_pylist())
-        for name, labels in labelled.items()
-        if name in fitted
-    }
-    fitted = {name: values[:0] if by_label.get(name) else values for name, values in fitted.items()}
-    source = from_cells(cells, dialect, lambda names: [*as_text(names), *labelled], fitted, None)
-    assert source.spelled is not None
-    views = [source.table, source.stored, source.spelled]
-    for name, labels in labelled.items():
-        position = source.table.column_names.index(name)
-        ordered = meta.variable_measure.get(name) == "ordinal"
-        columns = [view[position] for view in views]
-        columns = _with_labels(name, columns, labels, ordered, dialect.na or [], by_label.get(name))
-        views = [view.set_column(position, name, column) for view, column in zip(views, columns, strict=True)]
-    return Source(views[0], views[1], views[2])
+    """Read a file. Declared missing codes are gaps, and a column with a label on each code is a category."""
+    format, (data, meta) = format_of(path), _load(path, dialect)
+    lead = {name: ours for ours, name in _LEAD.get(format, {}).items()}
+    fields, columns = [], []
+    for name, title in zip(meta.column_names, meta.column_labels, strict=True):
+        options, known, shown = dialect.of_column(name), fitted.get(name), meta.original_variable_types[name]
+        kind = _TYPES.get(meta.readstat_variable_types[name], pa.int64())
+        column = without_gaps(pa.chunked_array([pa.array(data.pop(name), kind, from_pandas=True)]), options)
+        is_text, labels = kind == pa.large_string(), meta.variable_value_labels.get(name, {})
+        # Stata and SAS label their missing codes under letters, which stand beside the numbers.
+        labels = {code: labels[code] for code in sorted(c for c in labels if isinstance(c, str) == is_text)}
+        column = without(column, [""]) if is_text else _as_times(name, column, format, shown or "")
+        about = {"title": title, "labels": list(labels.items()), "measure": meta.variable_measure.get(name)}
+        category = None
+        if labels and column.type == kind and name not in lead:
+            column, category, about["codes"] = _with_labels(
+                name, column, labels, options, known, about["measure"]
+            )
+        columns.append(declared(name, column, options, known) if category is None else category)
+        about["formats"] = {f"{format.name} {_storage(column.type)}": shown}
+        name = lead[name] if name in lead and next(iter(lead)) in meta.column_names else name
+        fields.append(pa.field(name, columns[-1].type, metadata={"variable": json.dumps(about)}))
+    stored = pa.table(columns, pa.schema(fields, {"title": meta.file_label or ""}))
+    return Source(pa.table(columns, distinct(stored.column_names)), stored, stored)
 
 
-def _load(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, Any, dict[str, dict[Any, str]]]:
-    """The values, their description, and the value labels by column."""
-    readstat = library("pyreadstat")
+def _load(path: Path, dialect: Dialect) -> tuple[dict[str, list[Any]], Any]:
+    readstat, suffix = library("pyreadstat"), path.suffix[1:].lower()
     if dialect.catalog is not None and not dialect.catalog.is_file():
         raise InputError(f"The --catalog {str(dialect.catalog)!r} does not exist.")
-    # These files declare their encoding, which an --encoding overrides.
-    encoding = None if dialect.encoding == Dialect.encoding else codecs.lookup(dialect.encoding).name
-    read = partial(getattr(readstat, _READERS[format_of(path)]), path, encoding=encoding)
-    try:
-        formats = [shown for shown in read(metadataonly=True)[1].original_variable_types.values() if shown]
-        frame, meta = read(
-            extra_date_formats=[*_DATES, *filter(_STATA_DATE.match, formats)],
-            extra_datetime_formats=list(filter(_STATA_TIME.match, formats)),
+    encoding = dialect.encoding and codecs.lookup(dialect.encoding).name
+    read = getattr(readstat, "read_" + {"zsav": "sav", "xpt": "xport"}.get(suffix, suffix))
+    try:  # pyreadstat's own conversion wraps times at 24 hours.
+        data, meta = read(path, encoding=encoding, disable_datetime_conversion=True, output_format="dict")
+        sets = (
+            readstat.read_sas7bcat(dialect.catalog, encoding=encoding)[1].value_labels
+            if dialect.catalog
+            else {}
         )
-        labelled = meta.variable_value_labels
-        if dialect.catalog is not None:
-            sets = readstat.read_sas7bcat(dialect.catalog, encoding=encoding)[1].value_labels
-            # A SAS format's name may be followed by a width.
-            used = {name: shown.rstrip("0123456789.") for name, shown in meta.variable_to_label.items()}
-            labelled = {name: sets[key] for name, key in used.items() if key in sets}
-    except (readstat.ReadstatError, readstat.PyreadstatError, UnicodeError, OverflowError) as error:
-        is_encoding = isinstance(error, UnicodeError) or "encoding" in str(error)
-        raise OSError(
-            f"{error}. Give its --encoding, such as cp1252." if is_encoding else str(error)
-        ) from error
-    return frame, meta, labelled
+    except (readstat.ReadstatError, readstat.PyreadstatError, UnicodeError) as error:
+        raise OSError(f"{error}. If its text is at fault, give its --encoding, such as cp1252.") from error
+    # A SAS format's name may be followed by a width and a dot.
+    sets = {key.rstrip("0123456789.").upper(): labels for key, labels in sets.items()}
+    used = {name: key.rstrip("0123456789.").upper() for name, key in meta.variable_to_label.items()}
+    meta.variable_value_labels |= {name: sets[key] for name, key in used.items() if key in sets}
+    if dialect.catalog and sets.keys().isdisjoint(used.values()):
+        raise InputError(f"No column has a format of the --catalog, which holds {sorted(sets)[:9]}. Drop it.")
+    return data, meta
 
 
-def _spelled(column: pa.Array, decimal: str = ".") -> pa.Array:
-    if not pa.types.is_floating(column.type):
-        return spell(column).fill_null("")
-    # Arrow spells a large whole float with an exponent.
-    whole = pc.and_(pc.equal(column, pc.floor(column)), pc.less(pc.abs(column), 1e18))
-    digits = spell(pc.if_else(whole, column, None).cast(pa.int64(), safe=False))
-    return pc.coalesce(digits, pc.replace_substring(spell(column), ".", decimal)).fill_null("")
+def _storage(type: pa.DataType) -> str:
+    return kind_of(type) if pa.types.is_temporal(type) or kind_of(type) == "text" else "number"
+
+
+def _as_times(name: str, column: pa.ChunkedArray, format: Format, shown: str) -> pa.ChunkedArray:
+    """Convert counts to the dates, timestamps or durations that their display format declares."""
+    for (program, kind), (pattern, _, unit, epoch) in _CLOCKS.items():
+        if program is format and re.fullmatch(rf"({pattern})[\d.]*", shown):
+            seconds = pc.multiply(pc.subtract(column.cast(pa.float64()), float(epoch)), float(unit))
+            wild = column.filter(
+                pc.or_(pc.less(seconds, -62_135_596_800), pc.greater(seconds, 253_402_300_800))
+            )
+            for number in wild.drop_null()[:1].to_pylist():
+                raise InputError(
+                    f"Column {name!r} holds {number:.0f}, a {kind} outside the years 1 to 9999. "
+                    f"Correct it, or give --na '{name}={number:.0f}'."
+                )
+            # A double holds a time of our era to about 10 microseconds.
+            ticks = pc.multiply(pc.round(pc.multiply(seconds, 1e5)).cast(pa.int64(), safe=False), 10)
+            times = ticks.cast(_DURATION if kind == "duration" else _STAMP)
+            is_date = kind == "date" and times.cast(pa.date32()).cast(_STAMP).equals(times)
+            return times.cast(pa.date32()) if is_date else times
+    return column
 
 
 def _with_labels(
-    name: str,
-    views: list[pa.ChunkedArray],
-    labels: dict[Any, str],
-    ordered: bool,
-    na: list[str],
-    by_label: bool | None,
-) -> list[pa.ChunkedArray]:
-    """A column's three views, as categories in the order of their codes if every code in use has a label.
-
-    `by_label` overrules that.
-    """
-    # Stata and SAS label their missing codes under letters, which stand beside the numbers.
-    in_order = sorted(labels, key=lambda code: (isinstance(code, str), code))
-    words = {_spelled(pa.array([code]))[0].as_py(): labels[code] for code in in_order}
-    codes = without(views[-1], [code for code, word in words.items() if word in na])
-    used = set(codes.unique().drop_null().to_pylist())
-    words = {code: word or code for code, word in words.items() if code in used}
-    if by_label:
-        words |= {code: code for code in sorted(used - words.keys())}
-    if words and len(words) == len(used) and by_label is not False:
-        positions = pc.index_in(codes, pa.array(words, codes.type)).combine_chunks()
-        levels = pa.DictionaryArray.from_arrays(positions, distinct(words.values()), ordered=ordered)
-        return [pa.chunked_array([levels])] * len(views)
-    if words and by_label is None:
-        log.warning(
-            "%r keeps its codes, as only some have labels: %s. If one marks a gap, give its label to --na; "
-            "if all are levels, name the column in --categorical.",
-            name,
-            ", ".join([f"{code} is {word!r}" for code, word in words.items()][-3:]),
+    name: str, column: pa.ChunkedArray, labels: dict[Any, str], dialect: Dialect, known: Any, measure: str
+) -> tuple[pa.ChunkedArray, pa.ChunkedArray | None, dict[str, Any]]:
+    """Give the codes, their category if every code in use has a label, and each level's code."""
+    gaps = [code for code, label in labels.items() if label in (dialect.na or [])]
+    column = blank(column, pc.is_in(column, pa.array(gaps).cast(column.type))) if gaps else column
+    used = column.unique().drop_null().sort()
+    codes = [*labels, *(unlabelled := [code for code in used.to_pylist() if code not in labels])]
+    levels = dict(
+        zip(codes, distinct(labels.get(c) or str(c).removesuffix(".0") for c in codes), strict=True)
+    )
+    # A model knows a column by its labels or by its codes, whichever of them these rows use.
+    if (len(used) and not unlabelled) if known is None else set(labels.values()) & set(known.to_pylist()):
+        positions, words = pc.index_in(column, used).combine_chunks(), [levels[c] for c in used.to_pylist()]
+        category = pa.DictionaryArray.from_arrays(
+            positions, pa.array(words, pa.string()), ordered=measure == "ordinal"
         )
-    return [blank(view, codes.is_null()) for view in views]
+        return column, pa.chunked_array([category]), {level: code for code, level in levels.items()}
+    if known is None and (shown := [f"{c} is {labels[c]!r}" for c in used.to_pylist() if c in labels][-3:]):
+        advice = "If one marks a gap, give it to --na; if all are levels, name the column in --categorical."
+        log.warning("%r keeps its codes, as only some have labels: %s. %s", name, ", ".join(shown), advice)
+    return column, None, {}
+
+
+def write_labelled(tables: Iterable[pa.Table], path: Path, format: Format, compress: bool) -> None:
+    """Write tables of one schema, one below the other, as a Stata or an SPSS file."""
+    table, readstat = pa.concat_tables(tables), library("pyreadstat")
+    frame, titles, labels, formats, measures = (dict[str, Any]() for _ in range(5))
+    for field, column in zip(table.schema, table.columns, strict=True):
+        about = json.loads((field.metadata or {}).get(b"variable", "{}"))
+        values, value_labels, shown = _variable(column, about, format)
+        # pyreadstat names a Stata label set by adding a number to the variable's name.
+        longest = 64 if format is Format.SPSS else 32 - len(str(len(labels))) * bool(value_labels)
+        name = _LEAD[format].get(field.name) or _legal_name(field.name, format, longest, list(frame))
+        if renamed := field.name not in (name, *_LEAD[format]):
+            log.warning("%r is written as %r, since the format does not allow its name.", field.name, name)
+        frame[name], titles[name], formats[name] = values, about.get("title") or field.name * renamed, shown
+        measures[name] = (
+            "ordinal" if getattr(field.type, "ordered", False) else about.get("measure") or "unknown"
+        )
+        labels |= {name: value_labels} if value_labels else {}
+    options: dict[str, Any] = {
+        "column_labels": titles,
+        "variable_value_labels": labels,
+        "variable_format": formats,
+    }
+    options |= {"variable_measure": measures, "compress": compress} if format is Format.SPSS else {}
+    write, title = (
+        readstat.write_sav if format is Format.SPSS else readstat.write_dta,
+        table.schema.metadata or {},
+    )
+    try:
+        write(pd.DataFrame(frame, copy=False), path, title.get(b"title", b"").decode(), **options)
+    except (readstat.ReadstatError, readstat.PyreadstatError) as error:
+        raise OSError(str(error)) from error
+
+
+def _legal_name(name: str, format: Format, longest: int, taken: list[str]) -> str:
+    stem = re.sub(r"\W" if format is Format.STATA else r"[^\w.@#$]|\.$", "_", name)
+    starts_well = stem[:1].isalpha() or (stem[:1] == "_" and format is Format.STATA)
+    stem = stem if starts_well and not re.fullmatch(_RESERVED[format], stem) else f"v_{stem}"
+    fold = str.casefold if format is Format.SPSS else str
+    ends = ("" if number == 1 else f"_{number}" for number in count(1))
+    names = (stem.encode()[: longest - len(end)].decode(errors="ignore") + end for end in ends)
+    return next(name for name in names if fold(name) not in map(fold, taken))
+
+
+def _variable(
+    column: pa.ChunkedArray, about: dict[str, Any], format: Format
+) -> tuple[Any, dict[Any, str], str]:
+    """Give a column's values, value labels and display format. What a double would change becomes text."""
+    labels, codes, shown = dict(about.get("labels", [])), about.get("codes", {}), ""
+    if format is Format.STATA and any(
+        isinstance(code, str) or code % 1 for code in [*labels, *codes.values()]
+    ):
+        labels, codes = {}, {}  # Stata labels only whole numbers.
+    if pa.types.is_dictionary(column.type) and kind_of(column.type.value_type) == "text":
+        category = column.combine_chunks()
+        for level in (level for level in category.dictionary.to_pylist() if level not in codes):
+            last = max(codes.values(), default=0)
+            codes[level] = level if isinstance(last, str) else last + 1
+            labels[codes[level]] = level
+        column = pa.array([codes[level] for level in category.dictionary.to_pylist()]).take(category.indices)
+    elif pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    kind = _storage(column.type)
+    if (format, kind) in _CLOCKS and not getattr(column.type, "tz", None):
+        (_, shown, unit, epoch), times = (
+            _CLOCKS[format, kind],
+            cast(column, _DURATION if kind == "duration" else _STAMP),
+        )
+        ticks: Any = times and times.cast(pa.int64())
+        exact = ticks is not None and pc.multiply(pc.divide(ticks, 10), 10).equals(ticks)
+        numbers = (
+            pc.add(pc.divide(ticks.cast(pa.float64(), safe=False), unit * 1e6), epoch) if exact else None
+        )
+    else:
+        numbers = cast(column, pa.float64()) if kind == "number" else None
+        numbers = None if pa.types.is_decimal(column.type) and column.type.precision > 15 else numbers
+    if numbers is None or (format is Format.STATA and (pc.max(pc.abs(numbers)).as_py() or 0) >= 2.0**1023):
+        return spell(column).fill_null("").to_pandas(), labels if kind == "text" else {}, ""
+    shown = about.get("formats", {}).get(f"{format.name} {kind}") or shown
+    # Stata's largest 32-bit integers are its missing values.
+    small = (pc.max(pc.abs(numbers)).as_py() or 0) <= 2_147_483_620 and not pa.types.is_floating(column.type)
+    if small and (whole := cast(numbers, pa.int32())):
+        return (
+            whole.to_pandas(types_mapper=lambda _: pd.Int32Dtype()),
+            {int(c): w for c, w in labels.items()},
+            shown,
+        )
+    return numbers.to_pandas(), labels, shown

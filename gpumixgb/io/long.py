@@ -33,29 +33,26 @@ def refuse_long_names(names: list[str]) -> None:
 
 
 def long_tables(
-    imputations: "Imputations", own: pa.Table, names: list[str], original: bool
+    imputations: "Imputations", cells: pa.Table, names: list[str], original: bool
 ) -> Iterator[pa.Table]:
-    """Each completed table under `.imp` and `.id`. `own` has the cells of the columns known as `names`.
-
-    With `original`, those cells come first, as `.imp` 0.
-    """
+    """Yield each completed table of the `cells`, after the cells themselves, as `.imp` 0, if `original`."""
     filled = {name: _gaps_and_donors(imputations, name) for name in names if imputations.filled.get(name)}
-    ids = np.arange(1, len(own) + 1)
+    ids = np.arange(1, len(cells) + 1)
     for chain in range(len(imputations)):
-        made = imputations[chain] if None in filled.values() else None
+        completed = imputations[chain] if None in filled.values() else None
         columns = []
-        for name, column in zip(names, own.columns, strict=True):
+        for name, field, column in zip(names, cells.schema, cells.columns, strict=True):
             if (donated := filled.get(name)) is not None:
                 rows = ids - 1
                 rows[donated[0]] = donated[1][chain]
                 column = take(column, rows)
-            elif name in filled and made is not None:
-                column = _with_new_values(column, made[name])
+            elif name in filled and completed is not None:
+                column = _with_new_values(column, completed[name], (field.metadata or {}).get(b"date_format"))
             columns.append(column)
-        schema = long_schema(retyped(own.schema, [column.type for column in columns]))
+        schema = long_schema(retyped(cells.schema, [column.type for column in columns]))
         if original and not chain:
             yield pa.Table.from_arrays(
-                [np.zeros_like(ids), ids, *map(_like, own.columns, columns)], schema=schema
+                [np.zeros_like(ids), ids, *map(_like, cells.columns, columns)], schema=schema
             )
         yield pa.Table.from_arrays([np.full_like(ids, chain + 1), ids, *columns], schema=schema)
 
@@ -69,12 +66,13 @@ def _gaps_and_donors(imputations: "Imputations", name: str) -> tuple[np.ndarray,
     return gaps, donors[:, gaps]
 
 
-def _with_new_values(column: pa.ChunkedArray, completed: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The completed column. Observed text keeps its spelling; another type widens only where it must."""
+def _with_new_values(
+    column: pa.ChunkedArray, completed: pa.ChunkedArray, form: bytes | None
+) -> pa.ChunkedArray:
+    """Complete a column. Observed text keeps its spelling, and new dates take its format."""
     if pa.types.is_large_string(column.type) and column.null_count < len(column):
-        return pc.coalesce(column, spell(completed))
-    if pa.types.is_dictionary(completed.type) and completed.type.value_type == column.type:
-        return completed.cast(column.type)  # Parquet stores numbered categories as plain values.
+        dates = form and pa.array(completed.to_pandas(date_as_object=False).dt.strftime(form.decode()))
+        return pc.coalesce(column, spell(dates or completed))
     return completed
 
 

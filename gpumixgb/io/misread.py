@@ -1,102 +1,89 @@
 """Stop before a column of numbers, dates or booleans is taken for text."""
 
 import logging
+import unicodedata
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpumixgb.errors import InputError
+from gpumixgb.io.dates import MONTH, readings
 from gpumixgb.io.formats import Dialect
-from gpumixgb.io.values import coerce_times
 
 log = logging.getLogger("gpumixgb")
 
 _NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
-_GROUPED = r"^[+-]?\d{1,3}([,.' \x{a0}\x{202f}]\d{3})+([.,]\d+)?$"
-_AMOUNT = r"^-?(?P<before>\p{Sc}?) ?[+-]?\d[\d.,]* ?(?P<after>[%\p{Sc}\pL°/]{0,8})$"
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_GROUPED = r"^[+-]?\d{1,3}([,.'\x{2019} \x{a0}\x{202f}]\d{3})+([.,]\d+)?$"
+_AMOUNT = r"^-?(?P<before>\p{Sc}?)\pZ?[+-]?\d[\d.,]*\pZ?(?P<after>[%\p{Sc}\pL°/]{0,8})$"
 _DATE = (
-    r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
-    rf"|\d\d?[- ]?{_MONTH}[- ]?\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})([ T]\d\d?:.*)?$"
+    r"(?i)^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+    rf"|\d\d?\.?[- ]?{MONTH}[- ]?\d\d(\d\d)?|{MONTH} \d\d?,? \d{{4}})([ T:]\d\d?:.*)?$"
 )
-# Doses such as "10mg" make few levels; measurements with a unit make many.
-_MOST_LEVELS_WITH_A_UNIT = 12
-_STRAY = "Correct the value or, if it marks a gap, give it to --na."
-
-
-class _Levels:
-    """A column's distinct values, in order of appearance."""
-
-    def __init__(self, name: str, cells: pa.ChunkedArray) -> None:
-        self.name, self.cells = name, cells
-        self.values, self.counts = cells.drop_null().value_counts().flatten()
-
-    def matching(self, pattern: str) -> pa.Array:
-        return pc.match_substring_regex(self.values, pattern)
-
-    def mostly(self, chosen: pa.Array) -> bool:
-        """Whether the chosen values are most of the levels, or fill most of the cells."""
-        counts = self.counts.to_numpy()
-        filled = counts[chosen.to_numpy(zero_copy_only=False)]
-        return 2 * len(filled) > len(counts) or 2 * filled.sum() > counts.sum()
-
-    def refuse(self, chosen: pa.Array, kind: str, remedy: str = _STRAY) -> None:
-        """Raise at the first of the chosen values, if there is one."""
-        if not chosen.true_count:
-            return
-        value = self.values.filter(chosen)[0]
-        row = pc.index(self.cells, value).as_py() + 1
-        if row == 1 and remedy is _STRAY:
-            remedy = f"If the header takes two lines, or a row of units follows it, delete one. {remedy}"
-        raise InputError(
-            f"Column {self.name!r} looks like {kind}, but row {row} holds {value.as_py()[:60]!r}. {remedy} "
-            "To read the column as text, name it in --categorical or --exclude."
-        )
+# Doses such as "10mg" and bands such as "<18" make few levels; measurements make many.
+_FEW_LEVELS, _MOST_LEVELS_COMPARED = 12, 1000
+_STRAY = "Correct the value, give it to --na if it marks a gap, or give --rows if the row is no case."
 
 
 def refuse_misread(name: str, cells: pa.ChunkedArray, dialect: Dialect) -> None:
     """Raise if this column, which fits no type as a whole, mostly fits one."""
-    levels = _Levels(name, cells)
-    _check_numbers(levels, dialect)
-    _check_dates(levels, dialect)
-    _check_units(levels)
-    truths = levels.matching("(?i)^(true|false)$")
-    if truths.true_count > 1 and levels.mostly(truths):
-        levels.refuse(pc.invert(truths), "booleans")
+    levels, counts = cells.drop_null().value_counts().flatten()
 
+    def matching(pattern: str) -> pa.Array:
+        return pc.match_substring_regex(levels, pattern)
 
-def _check_numbers(levels: _Levels, dialect: Dialect) -> None:
-    plain = levels.matching(_NUMBER)
-    numbers = pc.or_(plain, levels.matching(_GROUPED))
-    typeset = levels.matching(r"^[\x{2212}\x{2013}]\d[\d.,]*$")
-    if not levels.mostly(pc.or_(numbers, typeset)):
-        return
-    levels.refuse(typeset, "numbers", "Write its minus sign as a plain hyphen.")
-    levels.refuse(pc.invert(numbers), "numbers")
-    levels.refuse(pc.invert(plain), "numbers", "Remove the thousands marks.")
-    mark = "," if dialect.decimal == "." else "."
-    remedy = f"If {mark!r} is the decimal mark, give --decimal {mark!r}; if it marks thousands, remove it."
-    levels.refuse(pc.match_substring(levels.values, mark), "numbers", remedy)
-    for code in levels.values.filter(levels.matching(r"^[+-]?(0\d|\d{19})"))[:1].to_pylist():
-        log.warning("%r is read as text, since %s is spelled like a code, not a number.", levels.name, code)
+    def mostly(chosen: pa.Array) -> bool:
+        cells_chosen = counts.filter(chosen).to_numpy().sum()
+        return 2 * chosen.true_count > len(levels) or 2 * cells_chosen > counts.to_numpy().sum()
 
+    def refuse(chosen: pa.Array, kind: str, remedy: str = _STRAY) -> None:
+        for value in levels.filter(chosen)[:1]:
+            row = dialect.span.start + pc.index(cells, value).as_py() + 1
+            raise InputError(
+                f"Column {name!r} looks like {kind}, but row {row} holds {value.as_py()[:60]!r}. {remedy} "
+                "To read the column as text, name it in --categorical or --exclude."
+            )
 
-def _check_dates(levels: _Levels, dialect: Dialect) -> None:
-    dates = levels.matching(_DATE)
-    if not levels.mostly(dates):
-        return
-    read = coerce_times(pa.chunked_array([levels.values]), dialect.date_format or "ISO8601", utc=True)
-    fits = read.is_valid().combine_chunks()
-    if levels.mostly(fits):
-        levels.refuse(pc.invert(fits), "dates")
-    levels.refuse(dates, "dates", "Write them all one way, and give that --date-format, such as '%d/%m/%Y'.")
-
-
-def _check_units(levels: _Levels) -> None:
-    if len(levels.values) <= _MOST_LEVELS_WITH_A_UNIT:
-        return
-    amounts = pc.and_not(levels.matching(_AMOUNT), levels.matching(_NUMBER))
-    if levels.mostly(amounts):
-        units = pc.extract_regex(levels.values.filter(amounts), _AMOUNT).flatten()
+    plain, many = matching(_NUMBER), len(levels) > _FEW_LEVELS
+    typeset, limits = matching(r"^[\x{2212}\x{2013}]\d[\d.,]*$"), matching(r"^[<>≤≥]=? ?-?[\d.,]+$")
+    numbers = pc.or_(pc.or_(plain, matching(_GROUPED)), typeset)
+    if mostly(pc.or_(numbers, limits)) and (numbers.true_count or many):
+        refuse(limits, "numbers", "A value beyond a limit of detection is no gap: put a number in its place.")
+        refuse(typeset, "numbers", "Write its minus sign as a plain hyphen.")
+        refuse(pc.invert(numbers), "numbers")
+        refuse(pc.invert(plain), "numbers", "Remove the thousands marks.")
+        mark = "." if dialect.decimal == "," else ","
+        remedy = (
+            f"If {mark!r} is the decimal mark, give --decimal {mark!r}; if it marks thousands, remove it."
+        )
+        refuse(pc.match_substring(levels, mark), "numbers", remedy)
+        for code in levels.filter(matching(r"^[+-]?(0\d|\d{19})"))[:1].to_pylist():
+            log.warning("%r is read as text, since %s is spelled like a code, not a number.", name, code)
+    if mostly(dates := matching(_DATE)):
+        fits = {form: pa.array(times.notna()) for form, times in readings(levels, dialect).items()}
+        choice = " or ".join(repr(form) for form, fit in fits.items() if not fit.false_count)
+        if not choice and fits and mostly(best := max(fits.values(), key=lambda fit: fit.true_count)):
+            refuse(pc.invert(best), "dates")
+        advice = (
+            f"Give the --date-format: {choice}." if choice else "Write all one way; give that --date-format."
+        )
+        refuse(dates, "dates", advice)
+    if many and mostly(amounts := pc.and_not(matching(_AMOUNT), plain)):
+        units = pc.extract_regex(levels.filter(amounts), _AMOUNT).flatten()
         if all(len(unit.unique()) == 1 for unit in units):
-            levels.refuse(amounts, "numbers", "Remove the unit from the cells.")
+            refuse(amounts, "numbers", "Remove the unit from the cells.")
+    if (truths := matching("(?i)^(true|false)$")).true_count > 1 and mostly(truths):
+        refuse(pc.invert(truths), "booleans")
+
+
+def note_doubtful_levels(name: str, cells: pa.ChunkedArray, gap_words: list[str]) -> None:
+    """Point out levels that may be gaps, and two that may be one."""
+    levels, seen = cells.unique().drop_null(), dict[str, str]()
+    for word in levels.filter(pc.is_in(levels, pa.array(gap_words, levels.type))).to_pylist():
+        log.warning("%r is kept as a level of %r. If it marks a gap, give --na %r.", word, name, word)
+    for level in levels.to_pylist() if len(levels) <= _MOST_LEVELS_COMPARED else []:
+        first = seen.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip(".\0"), level)
+        if first != level:
+            log.warning(
+                "%a and %a are two levels of %r. Correct the file if they are one.", first, level, name
+            )
+            return

@@ -6,20 +6,21 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from gpumixgb.atomic import naming_errors, new_draft, replacing
+from gpumixgb.atomic import draft_of, naming_errors, replacing
 from gpumixgb.errors import InputError
-from gpumixgb.io.formats import WRITTEN, Format, compression_of, format_of, library
+from gpumixgb.io.formats import LABELLED, WRITTEN, Format, compression_of, format_of, library
+from gpumixgb.io.labelled import write_labelled
 from gpumixgb.io.parquet import write_parquet
-from gpumixgb.io.spelling import refuse_unspellable, write_text
+from gpumixgb.io.spelling import write_text
 from gpumixgb.io.xlsx import refuse_oversized, write_xlsx
 
 
 def check_output(path: Path, source: Path | None = None, **others: Path | None) -> Format:
-    """As `check_target`, for a table. It gives the format."""
+    """Check a table's path as `check_target` does, and give its format."""
     check_target(path, "output", input=source, **others)
     format = format_of(path, WRITTEN)
-    if format is Format.XLSX:
-        library("xlsxwriter")
+    if format in (Format.XLSX, *LABELLED):
+        library("xlsxwriter" if format is Format.XLSX else "pyreadstat")
     return format
 
 
@@ -36,7 +37,8 @@ def check_target(path: Path, role: str, **others: Path | None) -> None:
             raise InputError(f"The {role}'s folder {str(target.parent)!r} does not exist. Make it first.")
         if target.exists() and not os.access(target, os.W_OK):
             raise InputError(f"The {role} {str(path)!r} is read-only. Name another file.")
-        new_draft(target).unlink()
+        with draft_of(target):
+            pass
 
 
 def _same(one: Path, other: Path) -> bool:
@@ -45,8 +47,13 @@ def _same(one: Path, other: Path) -> bool:
 
 def check_holds(format: Format, table: pa.Table, rows: int) -> None:
     """Refuse a format that cannot hold this many rows like the table's."""
-    if format is not Format.PARQUET:
-        refuse_unspellable(table)
+    for field in table.schema if format is not Format.PARQUET else []:
+        if (
+            pa.types.is_nested(kind := field.type)
+            or isinstance(kind, pa.BaseExtensionType)
+            or "binary" in str(kind)
+        ):
+            raise InputError(f"Column {field.name!r} ({kind}) has no text form. Write a .parquet file.")
     if format is Format.XLSX:
         refuse_oversized(table, rows)
 
@@ -59,5 +66,7 @@ def write_tables(tables: Iterable[pa.Table], path: Path, gap: str = "") -> None:
             write_parquet(tables, draft)
         elif format is Format.XLSX:
             write_xlsx(tables, draft)
+        elif format in LABELLED:
+            write_labelled(tables, draft, format, path.suffix.lower() == ".zsav")
         else:
-            write_text(tables, draft, format.separator, compression_of(path), gap)
+            write_text(tables, draft, "\t" if format is Format.TSV else ",", compression_of(path), gap)

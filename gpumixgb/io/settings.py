@@ -10,7 +10,7 @@ _NAME_LISTS = ("columns", "exclude", "categorical", "by")
 
 
 def in_library_terms(options: dict[str, Any], names: list[str]) -> dict[str, Any]:
-    """The options, with lists of names split and each NAME=VALUE read. `names` are the table's."""
+    """Split the lists of names and read each NAME=VALUE. `names` are the table's."""
     read: dict[str, Any] = {key: listed(options[key], names) for key in _NAME_LISTS if key in options}
     forms: dict[str, tuple[Callable[[str], Any], str]] = {
         "predictors": (lambda text: listed([text], names), "income=age,sex"),
@@ -44,9 +44,9 @@ def _by_column(
 
 
 def _split(text: str, names: list[str]) -> tuple[str, str]:
-    """At the first = that follows a column's name, which may hold one itself; or else at the first."""
-    cuts = [at for at, character in enumerate(text) if character == "="]
-    cut = next((at for at in cuts if text[:at].strip() in names), text.index("="))
+    """Split at the first = that follows a column's name, which may hold one itself; or else at the first."""
+    cuts = [cut for cut, character in enumerate(text) if character == "="]
+    cut = next((cut for cut in cuts if text[:cut].strip() in names), text.index("="))
     name, value = text[:cut].strip(), text[cut + 1 :].strip()
     if not value or value.startswith("="):
         raise ValueError(text)

@@ -7,9 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpumixgb.errors import InputError
-
 _BATCH_CELLS = 1 << 21
+_TICKS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
 def write_text(
@@ -24,32 +23,24 @@ def write_text(
                     stream.write(_lines(batch.columns, separator, gap))
 
 
-def refuse_unspellable(table: pa.Table) -> None:
-    """Raise if a column has no text form that reads back the same."""
-    for field in table.schema:
-        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-        coded = pa.types.is_duration(kind) or isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind)
-        if coded or pa.types.is_nested(kind):
-            raise InputError(f"Column {field.name!r} ({kind}) has no text form. Write a .parquet file.")
-
-
 def spell(column: pa.Array) -> pa.Array:
-    """Each value in the shortest form that reads back the same, with a null for each gap."""
+    """Give each value the shortest form that reads back the same, with a null for each gap."""
     if pa.types.is_floating(column.type):
         column = pc.if_else(column.is_null(nan_is_null=True), None, column)
+    if pa.types.is_duration(column.type):
+        ticks, hour = pc.abs(column.cast(pa.int64())), 3600 * _TICKS[column.type.unit]
+        hours = pc.divide(ticks, hour)
+        rest = pc.subtract(ticks, pc.multiply(hours, hour)).cast(pa.timestamp(column.type.unit))
+        sign = pc.if_else(pc.less(column.cast(pa.int64()), 0), "-", "")
+        return _join(spell(sign), spell(hours), pc.utf8_slice_codeunits(spell(rest), len("1970-01-01 00")))
     text = column.cast(pa.large_string())
     if pa.types.is_timestamp(column.type) or pa.types.is_time(column.type):
         return pc.replace_substring_regex(text, r"\.0+(\D|$)", r"\1")
     return text
 
 
-def holds_na(column: pa.ChunkedArray) -> bool:
-    """Whether the word NA is among the values."""
-    return "string" in str(column.type) and pc.index(column.cast(pa.large_string()), "NA").as_py() >= 0
-
-
 def _lines(columns: list[pa.Array], separator: str, gap: str) -> pa.Buffer:
-    """The rows as text. Arrow's CSV writer would quote every string, and so every spelled number."""
+    """Join the rows as text. Arrow's CSV writer would quote every string, and so every spelled number."""
     fields = [_field(column, separator).fill_null(gap) for column in columns]
     fields[-1] = _join(fields[-1], "\n")
     lines = _join(*fields, separator=separator)
@@ -61,13 +52,13 @@ def _field(column: pa.Array, separator: str) -> pa.Array:
     if pa.types.is_primitive(column.type) or text.null_count == len(text):
         return text
     # Quotes tell the empty string and the level NA from a gap.
-    quote = pc.or_(pc.is_in(text, pa.array(["", "NA"], text.type)), _holds_any(text, f'{separator}"\r\n'))
+    quote = pc.or_(pc.is_in(text, pa.array(["", "NA"], text.type)), holds_any(text, f'{separator}"\r\n'))
     if not quote.true_count:
         return text
     return pc.if_else(quote, _join('"', pc.replace_substring(text, '"', '""'), '"'), text)
 
 
-def _holds_any(text: pa.Array, characters: str) -> pa.Array:
+def holds_any(text: pa.Array, characters: str) -> pa.Array:
     # Searching the bytes at once is far quicker than searching each cell, and mostly finds nothing.
     offsets = np.frombuffer(text.buffers()[1], np.int64)
     data = text.buffers()[2][offsets[text.offset] : offsets[text.offset + len(text)]].to_pybytes()

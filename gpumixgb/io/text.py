@@ -1,234 +1,235 @@
-"""Cells of text as a table: its header, its gaps and each column's type."""
+"""Make a table from the cells of a text file or a sheet: its names, its gaps and each column's type."""
 
 import logging
 import re
-import unicodedata
-from collections.abc import Callable
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial, reduce
-from itertools import pairwise
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import reduce
+from string import ascii_letters
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpumixgb.errors import InputError
-from gpumixgb.io.cells import SKIP_REMEDY, read_cells, unquoted
-from gpumixgb.io.fitted import Fitted, is_text, typed, unseen
 from gpumixgb.io.formats import Dialect
-from gpumixgb.io.long import IMP
-from gpumixgb.io.misread import refuse_misread
-from gpumixgb.io.source import Source, distinct
-from gpumixgb.io.values import blank, parse, with_decimal_point, without
+from gpumixgb.io.misread import note_doubtful_levels, refuse_misread
+from gpumixgb.io.source import AsText, Fitted, Source, blank, distinct, kind_of, without
+from gpumixgb.io.values import declared, numbers, parse, parse_as, probe_of, with_decimal_point, without_gaps
 
 log = logging.getLogger("gpumixgb")
 
 GAP_WORDS = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", "\\N", "."]
+GAP_WORDS += [f".{letter}" for letter in ascii_letters]
 """Gaps in a column of numbers, dates or booleans. In a column of text they may be levels."""
 
-AsText = Callable[[list[str]], list[str]]
-"""Picks, from a file's names, the columns that may be text whatever they hold."""
-
-_Unquoted = Callable[[], list[pa.ChunkedArray]]
 _ROW_NAMES = "(row names)"
-_MOST_LEVELS_COMPARED = 1000
+_TOTAL = r"(?i)^((grand |sub)?totals?|sum|summe|gesamt|mean|average):?$"
 
 
 @dataclass
 class _Column:
-    """`raw` is the file's text, `cells` the same trimmed, with null gaps; `values` is None for text.
+    """`raw` has the file's cells, `cells` the same trimmed, with null gaps; `values` is None for text."""
 
-    `known` has a model's values of the column.
-    """
-
-    position: int
+    name: str
     header: str
-    raw: pa.ChunkedArray
-    cells: pa.ChunkedArray
-    values: pa.ChunkedArray | None
+    dialect: Dialect
     known: pa.Array | None
+    raw: pa.ChunkedArray
+    cells: pa.ChunkedArray = None
+    values: pa.ChunkedArray = None
+    date_format: str = ""
 
+    @property
+    def is_spelled(self) -> bool:
+        return self.raw.type == pa.large_string()
 
-def read_text(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted) -> Source:
-    """Read a CSV or TSV file."""
-    unquoted_na = partial(unquoted, "NA", path, dialect)
-    return from_cells(read_cells(path, dialect), dialect, as_text, fitted, unquoted_na)
+    def read(self, may_be_codes: bool) -> None:
+        if not self.is_spelled:
+            self.cells, self.values = self.raw, declared(self.name, self.raw, self.dialect, self.known)
+            return
+        self.cells = blank(self.raw, pc.equal(pc.binary_length(self.raw), 0))
+        if self.known is None and self.cells.null_count < len(self.cells):  # Most columns are plain numbers.
+            self.values = numbers(probe_of(self.cells), self.dialect) and numbers(self.cells, self.dialect)
+        if self.values is None:
+            self.cells = without(pc.utf8_trim_whitespace(self.cells), [""])
+            observed = without(self.cells, GAP_WORDS + (self.dialect.na or []))
+            if self.known is not None and kind_of(self.known.type) != "text":
+                self.values, self.date_format = parse_as(self.name, observed, self.dialect, self.known.type)
+            elif self.known is None and observed.null_count < len(observed):
+                self.values, self.date_format = parse(self.name, observed, self.dialect)
+        if self.values is not None:
+            self.values = without_gaps(self.values, self.dialect)
+        if self.values is not None and pa.types.is_floating(self.values.type):
+            self.values = blank(self.values, pc.is_nan(self.values))
+            if may_be_codes and self.known is None and self._merges_codes():
+                self.values = None
+
+    def _merges_codes(self) -> bool:
+        """Tell whether fractions differ only in their spelling, as the codes 250.10 and 250.1 do."""
+        values = self.values[:50_000]
+        fractions = pc.not_equal(values, pc.floor(values))
+        return len(values.filter(fractions).unique()) < len(self.cells[:50_000].filter(fractions).unique())
+
+    def views(self) -> tuple[pa.ChunkedArray, ...]:
+        """Give the column as `Source` holds it: for the library, for typed files and for text files."""
+        if self.values is None:
+            text = blank(self.raw.fill_null("NA"), self.cells.is_null())
+            return self.cells, text, text
+        if not self.is_spelled:
+            return self.values, self.values, self.values
+        has_more_gaps = self.values.null_count > self.cells.null_count
+        text = blank(self.cells, self.values.is_null()) if has_more_gaps else self.cells
+        return self.values, self.values, text if self.date_format else with_decimal_point(text, self.dialect)
 
 
 def from_cells(
+    header: list[str],
     cells: list[pa.ChunkedArray],
+    first: int,
     dialect: Dialect,
     as_text: AsText,
     fitted: Fitted,
-    unquoted_na: _Unquoted | None,
+    texts: Collection[str] = (),
 ) -> Source:
-    """Read columns of strings, headers included.
-
-    `unquoted_na` tells which cells hold NA with no quotes. It is None for a format that declares its rows
-    and its gaps, where neither is guessed at.
-    """
-    header, raw = _split_header(cells)
-    # A model that was fitted to an array knows its columns by position.
-    known = [fitted.get(name, fitted.get(at)) for at, name in enumerate(distinct(map(str.strip, header)))]
-    with ThreadPoolExecutor(pa.cpu_count()) as threads:
-        columns = list(threads.map(partial(_column, dialect), range(len(header)), header, raw, known))
-    columns = [each for each in columns if each.header.strip() or each.cells.null_count < len(each.cells)]
-    if not fitted:
-        _check_header(columns)
-    names = distinct(column.header.strip() or _ROW_NAMES for column in columns)
-    junk = _empty_rows(columns, bool(fitted)) if unquoted_na else None
-    texts = {name: column for name, column in zip(names, columns, strict=True) if column.values is None}
-    _settle_gap_words(texts, columns, dialect, unquoted_na)
-    lenient = [*as_text(names), _ROW_NAMES]
-    for name, column in texts.items():
-        if column.known is not None:
-            _settle_new_levels(name, column, column.known, dialect)
-        elif name not in lenient:
-            refuse_misread(name, without(column.cells, _gap_words(dialect)), dialect)
-            _note_doubtful_levels(name, column.cells, dialect)
-
-    table, stored, spelled = zip(*(_views(column, dialect) for column in columns), strict=True)
-    header = [column.header for column in columns]
-    views = [pa.table(list(table), names), pa.table(list(stored), header), pa.table(list(spelled), header)]
-    if junk is not None:
-        views = [view.filter(pc.invert(junk)) for view in views]
-    return Source(views[0], views[1], views[2], [name for name in names[:1] if name == _ROW_NAMES])
-
-
-def _split_header(cells: list[pa.ChunkedArray]) -> tuple[list[str], list[pa.ChunkedArray]]:
-    """The first row that holds anything, and the columns below it."""
-    for row in range(len(cells[0]) if cells else 0):
-        header = [column[row].as_py() for column in cells]
-        if "".join(header).strip():
-            return header, [column[row + 1 :] for column in cells]
-    raise InputError("The file is empty. It needs a header and rows.")
-
-
-def _gap_words(dialect: Dialect) -> list[str]:
-    return [*GAP_WORDS, *(dialect.na or [])]
-
-
-def _column(
-    dialect: Dialect, position: int, header: str, raw: pa.ChunkedArray, known: pa.Array | None
-) -> _Column:
-    cells = without(pc.utf8_trim_whitespace(raw), [""])
-    observed = without(cells, _gap_words(dialect))
-    if known is None:
-        values = parse(observed, dialect) if observed.null_count < len(observed) else None
-    else:
-        values = None if is_text(known) else typed(header.strip(), observed, dialect, known.type)
-    if values is not None and (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
-        values = _without_codes(values, dialect)
-    return _Column(position, header, raw, cells, values, known)
-
-
-def _without_codes(values: pa.ChunkedArray, dialect: Dialect) -> pa.ChunkedArray:
-    """The code -99 is often written -99.0."""
-    words = (word.replace(dialect.decimal, ".") for word in dialect.na or [])
-    codes = [float(word) for word in words if _is_number(word)]
-    gaps = values.is_null(nan_is_null=True)
-    if pa.types.is_floating(values.type):
-        return blank(values, pc.or_(gaps, pc.is_in(values, pa.array(codes, values.type))))
-    small = pa.array([code for code in codes if abs(code) < 2**53], pa.float64())
-    return blank(values, pc.is_in(values.cast(pa.float64(), safe=False), small)) if len(small) else values
-
-
-def _views(column: _Column, dialect: Dialect) -> tuple[pa.ChunkedArray, ...]:
-    """The column as `Source` holds it: for the library, for Parquet and for text files."""
-    if column.values is None:
-        text = blank(column.raw, column.cells.is_null())
-        return column.cells, text, text
-    if dialect.date_format and pa.types.is_temporal(column.values.type):
-        return column.values, column.values, column.values
-    text = blank(column.cells, column.values.is_null())
-    return column.values, column.values, with_decimal_point(text, dialect)
-
-
-def _check_header(columns: list[_Column]) -> None:
-    """Raise if the first line is no header, or is the only line."""
-    if not columns or not len(columns[0].cells):
+    """Read the cells from row `first` on. A null string is an unquoted NA. `texts` are declared text."""
+    dialect = replace(dialect, rows=f"{first + 1}:{dialect.span.stop or ''}")
+    kept = [n for n, name in enumerate(header) if name.strip() or _has_values(cells[n])]
+    if not (fitted or len(cells[0])):
         raise InputError("The file has a header but no rows.")
-    names = [column.header.strip() for column in columns]
-    # R and pandas write their row names first, under no name.
-    if "" in names[1:]:
-        position = columns[names.index("", 1)].position + 1
-        raise InputError(f"Column {position} has values but no name in the first line. {SKIP_REMEDY}")
-    numbers = [float(name) for name in names if _is_number(name)]
-    # Positions, years and wavelengths are real names, and they rise.
-    rising = len(numbers) == len(names) and all(a < b for a, b in pairwise(numbers))
-    others = (each for each in columns if each.values is None)
-    parsed = sum(column.values is not None for column in columns)
-    if 0 < parsed <= len(numbers) and not rising and all(_holds(c.cells, c.header.strip()) for c in others):
-        raise InputError(f"The first line holds values, not names: {', '.join(names)[:60]!r}. Add a header.")
+    names = distinct(header[n].strip() or _ROW_NAMES for n in kept)
+    # A model that was fitted to an array knows its columns by position.
+    columns = [
+        _Column(name, header[n], dialect.of_column(name), fitted.get(name, fitted.get(n)), cells[n])
+        for name, n in zip(names, kept, strict=True)
+    ]
+    lenient = {*as_text(names), _ROW_NAMES}
+    with ThreadPoolExecutor(pa.cpu_count()) as threads:
+        list(threads.map(lambda column: column.read(column.name in lenient or column.name in texts), columns))
+    if not fitted and dialect.header is None:
+        _check_header(columns)
+    if not dialect.span.stop:
+        _check_totals(columns, first)
+    records = _records(columns, bool(fitted))
+    _settle_gap_words(columns, lenient)
+    table, stored, spelled = zip(*(column.views() for column in columns), strict=True)
+    header = [column.header for column in columns]
+    formats = [{"date_format": column.date_format} if column.date_format else None for column in columns]
+    schema = pa.schema(map(pa.field, header, (text.type for text in spelled), [True] * len(header), formats))
+    views = [pa.table(list(table), names), pa.table(list(stored), header), pa.table(list(spelled), schema)]
+    table, stored, spelled = (view if records is None else view.filter(records) for view in views)
+    return Source(table, stored, spelled, [name for name in names[:1] if name == _ROW_NAMES])
 
 
-def _is_number(word: str) -> bool:
-    return re.fullmatch(r"-?\d+(\.\d+)?", word) is not None
+def _has_values(cells: pa.ChunkedArray) -> bool:
+    return any(str(value).strip() for value in cells.unique().drop_null().to_pylist())
 
 
 def _holds(cells: pa.ChunkedArray, word: str) -> bool:
-    return pc.index(cells, pa.scalar(word, cells.type)).as_py() >= 0
+    return pc.index(cells, word).as_py() >= 0
 
 
-def _empty_rows(columns: list[_Column], are_new: bool) -> pa.ChunkedArray | None:
-    """Rows of bare separators, where a column with no other gap shows that they are no records."""
-    fewest = min(column.cells.null_count for column in columns)
+def _check_header(columns: list[_Column]) -> None:
+    """Raise if the first line seems to be a case, or a part of the names."""
+    typed = [column for column in columns if column.values is not None and column.header.strip()]
+    numeric = [
+        float(c.name.split(" (")[0]) for c in typed if re.fullmatch(r"-?\d+(\.\d+)?( \(\d+\))?", c.name)
+    ]
+    steps = np.diff(numeric)
+    # Years, positions and wavelengths are real names.
+    are_years = all(1900 <= number <= 2100 for number in numeric) and all(steps > 0)
+    are_counted = (
+        len(steps) and np.allclose(steps, steps[0]) and (steps[0] == 1 or (len(steps) > 1 and steps[0]))
+    )
+    are_values = all(
+        re.fullmatch(r"(?i)[-+\d][-+\d.,/: TZe]*|true|false|NA", c.header.strip()) for c in typed
+    )
+    repeated = [_holds(column.cells, column.name) for column in columns if column.values is None]
+    are_names = numeric and len(numeric) == len(typed) and (are_years or are_counted) and not any(repeated)
+    if (are_values and not are_names) if typed else 2 * sum(repeated) > len(repeated):
+        raise InputError(
+            f"The first line, {', '.join(column.header for column in columns)[:60]!r}, is like a row. "
+            "If it is one, give --no-header. If it has the names, give --header and delete its repeats."
+        )
+    for position, column in enumerate(columns[1:], 2):
+        if not column.header.strip():
+            raise InputError(
+                f"Column {position} has values but no name. Name it, or give the right --skip-rows."
+            )
+
+
+def _check_totals(columns: list[_Column], first: int) -> None:
+    """Raise if one of the last rows is labelled as a total, or holds the sum of the others."""
+    for column in columns:
+        tail = (column.cells if column.values is None else column.values)[-5:].combine_chunks()
+        if column.values is None:
+            totals = pc.match_substring_regex(tail, _TOTAL)
+            totals = (
+                totals if totals.true_count and _count(column.cells, _TOTAL) == totals.true_count else None
+            )
+        elif kind_of(tail.type) in ("number", "integer") and len(column.values) > 5:
+            whole = pc.sum(column.values).as_py() or 0
+            totals = pa.array([bool(v) and abs(2 * v - whole) < 1e-9 * abs(v) for v in tail.to_pylist()])
+            totals = totals if totals.true_count and len(column.values.unique()) > 10 else None
+        else:
+            continue
+        if totals is not None and len(column.cells) > 5:
+            end = first + len(column.cells)
+            row = end - len(tail) + totals.index(True).as_py()
+            raise InputError(
+                f"Row {row + 1} seems to hold totals, by its {column.name!r}. "
+                f"Give --rows {first + 1}:{row} to leave it out, or --rows {first + 1}:{end} to keep it."
+            )
+
+
+def _count(cells: pa.ChunkedArray, pattern: str) -> int:
+    return pc.sum(pc.match_substring_regex(cells, pattern)).as_py()
+
+
+def _empty(column: _Column) -> int:
+    return column.cells.null_count - column.raw.null_count * column.is_spelled
+
+
+def _records(columns: list[_Column], are_new: bool) -> pa.ChunkedArray | None:
+    """Mark the rows to keep, where a column with no other gap shows that the empty rows are no records."""
+    fewest = min(map(_empty, columns))
     if not fewest or len(columns) == 1:
         return None
-    empty = reduce(pc.and_, (column.cells.is_null() for column in columns))
-    count = pc.sum(empty).as_py()
-    if count == fewest and not (are_new and count == len(empty)):
+    records = reduce(pc.or_, (c.raw.is_null() if c.is_spelled else c.raw.is_valid() for c in columns))
+    records = reduce(pc.or_, (column.cells.is_valid() for column in columns), records)
+    count = len(records) - pc.sum(records).as_py()
+    if count == fewest and not (are_new and count == len(records)):
         log.warning("Left out %d row(s) with nothing but separators.", count)
-        return empty
+        return records
     if count:
         log.warning("%d row(s) have no value at all. They are kept, and filled.", count)
     return None
 
 
-def _settle_gap_words(
-    texts: dict[str, _Column], columns: list[_Column], dialect: Dialect, unquoted_na: _Unquoted | None
-) -> None:
-    """Blank the words that --na gives in text columns or, in a file as R writes it, each unquoted NA."""
-    if dialect.na is not None:
-        for column in texts.values():
-            column.cells = without(column.cells, dialect.na)
-        return
-    with_na = {name: column for name, column in texts.items() if _holds(column.cells, "NA")}
-    if not with_na or unquoted_na is None or any(column.cells.null_count for column in columns):
-        return
-    has_original = any(column.header == IMP.name and _holds(column.cells, "0") for column in columns)
-    if has_original or any(column.values is not None and _holds(column.cells, "NA") for column in columns):
-        gaps = unquoted_na()
-        for name, column in with_na.items():
-            column.cells = blank(column.cells, gaps[column.position][-len(column.cells) :])
-            if column.cells.null_count and not has_original:
-                log.warning("NA marks every other gap in the file, so it is a gap in %r too.", name)
-
-
-def _settle_new_levels(name: str, column: _Column, levels: pa.Array, dialect: Dialect) -> None:
-    """Blank the usual words for a gap unless the model has them as levels, and note other new words."""
-    new = unseen(column.cells, levels) if len(levels) else []
-    gaps = [] if "" in (dialect.na or []) else [word for word in new if word in GAP_WORDS]
-    column.cells = without(column.cells, gaps)
-    if gaps:
-        log.warning("The model has no level %r of %r, so it is read as a gap.", gaps[0], name)
-    if new := [word for word in new if word not in gaps]:
-        log.warning("%r has %d level(s) new to the model, such as %r. They are kept.", name, len(new), new[0])
-
-
-def _note_doubtful_levels(name: str, cells: pa.ChunkedArray, dialect: Dialect) -> None:
-    levels = cells.unique().drop_null()
-    if dialect.na is None:
-        for word in levels.filter(pc.is_in(levels, pa.array(GAP_WORDS, levels.type))).to_pylist():
-            log.warning("%r is kept as a level of %r. If it marks a gap, give --na %r.", word, name, word)
-    if len(levels) > _MOST_LEVELS_COMPARED:
-        return
-    seen: dict[str, str] = {}
-    for level in levels.to_pylist():
-        first = seen.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip(".\0"), level)
-        if first != level:
-            log.warning(
-                "%a and %a are different levels of %r. Correct the file if they are one.", first, level, name
-            )
-            return
+def _settle_gap_words(columns: list[_Column], lenient: set[str]) -> None:
+    """Decide which words are gaps in the columns of text, and refuse those that only seem to be text."""
+    typed = [column for column in columns if column.values is not None]
+    chains = [column.values for column in typed if column.name == ".imp"]
+    has_original = any(pc.min(numbers).as_py() == 0 for numbers in chains)
+    # R writes every gap as a bare NA.
+    among_numbers = any(column.is_spelled and column.raw.null_count for column in typed)
+    only_na = (among_numbers or not chains) and not any(map(_empty, typed if among_numbers else columns))
+    for column in (column for column in columns if column.values is None):
+        name, known, words = column.name, column.known, column.dialect.na or []
+        if column.raw.null_count and ("" in words or known is not None or not (only_na or has_original)):
+            column.cells = without(pc.utf8_trim_whitespace(column.raw.fill_null("NA")), [""])
+        elif column.raw.null_count and not has_original and "NA" not in words:
+            log.warning("NA marks the file's gaps, so it is a gap in %r too. --na '' makes it a level.", name)
+        column.cells = without(column.cells, words)
+        if known is not None:
+            levels = column.cells.unique().drop_null().to_pylist() if len(known) else []
+            new = sorted(set(levels) - set(known.to_pylist()))
+            gaps = [word for word in new if word in GAP_WORDS and "" not in words]
+            column.cells = without(column.cells, gaps)
+            for word in [*gaps[:1], *[word for word in new if word not in gaps][:1]]:
+                fate = "read as a gap" if word in gaps else "kept, as any other new level is"
+                log.warning("The model has no level %r of %r. It is %s.", word, name, fate)
+        elif name not in lenient:
+            refuse_misread(name, without(column.cells, GAP_WORDS), column.dialect)
+            note_doubtful_levels(name, column.cells, [] if "" in words else GAP_WORDS)

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 
 from gpumixgb.errors import InputError
 from gpumixgb.io.formats import library
+from gpumixgb.io.source import kind_of
 from gpumixgb.io.spelling import spell
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS, _MOST_DIGITS = 1_048_575, 16_384, 32_767, 15
-_BATCH_CELLS = 1 << 18
+_MOST_DIGITS, _BATCH_CELLS, _DATE_WIDTH = 15, 1 << 18, 19
 # Excel has no zones, and its calendar is wrong before March 1900.
 _PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?")
 _FIRST_DAY = "1900-03-01"
-_DATE_WIDTH = 19
+_SHOWN = {"date": "yyyy-mm-dd", "timestamp": "yyyy-mm-dd hh:mm:ss", "duration": "[h]:mm:ss"}
 
 
 class _Exact(float):
@@ -32,20 +32,18 @@ class _Exact(float):
 
 def refuse_oversized(table: pa.Table, rows: int) -> None:
     """Raise unless a sheet can hold this many rows like the table's, after `.imp` and `.id`."""
-    remedy = "Write a .csv or .parquet file."
-    if rows > _MOST_ROWS or table.num_columns + 2 > _MOST_COLUMNS:
-        raise InputError(
-            f"The output has {rows:,} rows and {table.num_columns + 2:,} columns, but a sheet holds at most "
-            f"{_MOST_ROWS:,} and {_MOST_COLUMNS:,}. {remedy}"
-        )
+    sizes = [
+        ("The output has", rows, "rows", 1_048_575),
+        ("The output has", table.num_columns + 2, "columns", 16_384),
+    ]
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if "string" in str(column.type):
-            longest = pc.max(pc.utf8_length(column.cast(pa.large_string()))).as_py() or 0
-            if longest > _MOST_CHARACTERS:
-                raise InputError(
-                    f"Column {name!r} holds a text of {longest:,} characters, but a cell holds at most "
-                    f"{_MOST_CHARACTERS:,}. {remedy}"
-                )
+        longest = pc.max(pc.utf8_length(spell(column))).as_py() if "string" in str(column.type) else 0
+        sizes.append((f"Column {name!r} holds a text of", longest or 0, "characters", 32_767))
+    for subject, size, unit, most in sizes:
+        if size > most:
+            raise InputError(
+                f"{subject} {size:,} {unit}, but Excel allows {most:,}. Write a .csv or .parquet file."
+            )
 
 
 def write_xlsx(tables: Iterable[pa.Table], path: Path) -> None:
@@ -67,8 +65,7 @@ def _fill(book: Any, tables: Iterable[pa.Table]) -> None:
     for table in tables:
         if not row:
             for position, field in enumerate(table.schema):
-                if _is_dated(field.type):
-                    shown = "yyyy-mm-dd" if pa.types.is_date(field.type) else "yyyy-mm-dd hh:mm:ss"
+                if shown := _SHOWN.get(kind_of(field.type)):
                     sheet.set_column(position, position, _DATE_WIDTH, book.add_format({"num_format": shown}))
             sheet.write_row(0, 0, table.column_names)
         for batch in table.to_batches(max(_BATCH_CELLS // table.num_columns, 1)):
@@ -77,22 +74,11 @@ def _fill(book: Any, tables: Iterable[pa.Table]) -> None:
                 sheet.write_row(row, 0, cells)
 
 
-def _is_dated(type: pa.DataType) -> bool:
-    return pa.types.is_date(type) or pa.types.is_timestamp(type)
-
-
 def _cells(column: pa.Array) -> list[Any]:
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    if pa.types.is_boolean(column.type):
-        return column.to_pylist()
-    convert: Any = str
-    if pa.types.is_floating(column.type):
-        convert = _float
-    elif pa.types.is_integer(column.type) or pa.types.is_decimal(column.type):
-        convert = _counted
-    elif _is_dated(column.type):
-        convert = _time
+    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    if column.type == pa.bool_() or (column.type == pa.float64() and pc.all(pc.is_finite(column)).as_py()):
+        return [_Exact(cell) if type(cell) is float else cell for cell in column.to_pylist()]
+    convert = _CONVERTERS.get(kind_of(column.type), str)
     return [None if text is None else convert(text) for text in spell(column).to_pylist()]
 
 
@@ -104,5 +90,14 @@ def _counted(text: str) -> float | str:
     return float(text) if len(text.replace(".", "").lstrip("-0")) <= _MOST_DIGITS else text
 
 
+def _duration(text: str) -> timedelta | str:
+    parts = re.fullmatch(r"(\d+):(\d\d):(\d\d)", text)
+    return timedelta(hours=int(parts[1]), minutes=int(parts[2]), seconds=int(parts[3])) if parts else text
+
+
 def _time(text: str) -> datetime | str:
     return datetime.fromisoformat(text) if _PLAIN_TIME.fullmatch(text) and text >= _FIRST_DAY else text
+
+
+_CONVERTERS: dict[str, Any] = {"number": _float, "integer": _counted, "decimal": _counted}
+_CONVERTERS |= {"date": _time, "timestamp": _time, "duration": _duration}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpumixgb.device import Array
 from gpumixgb.table.base import Gather, Table
@@ -22,6 +23,11 @@ class ArrowTable(Table):
     """An Arrow table."""
 
     def __init__(self, table: pa.Table) -> None:
+        for position, field in enumerate(table.schema):
+            if pa.types.is_dictionary(field.type) and not pa.types.is_nested(field.type.value_type):
+                column = table.column(position)
+                if any(not _are_levels(chunk.dictionary) for chunk in column.chunks):
+                    table = table.set_column(position, field.with_nullable(True), _recoded(column))
         self._table = table
         self.names, self.n_rows = list(table.column_names), table.num_rows
 
@@ -54,11 +60,28 @@ class ArrowTable(Table):
 
     def blank(self, gaps: Mapping[int, Array]) -> Any:
         table = self._table
-        for at, mask in gaps.items():
-            table = table.set_column(
-                at, table.field(at).with_nullable(True), take(table[at], kept_rows(mask))
-            )
+        for position, mask in gaps.items():
+            field = table.field(position).with_nullable(True)
+            table = table.set_column(position, field, take(table[position], kept_rows(mask)))
         return table
+
+
+def _are_levels(labels: pa.Array) -> bool:
+    return not labels.is_null(nan_is_null=True).true_count and len(labels.unique()) == len(labels)
+
+
+def _recoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Move a dictionary's nulls from its labels to its codes, and merge its repeated labels."""
+    labels = pa.concat_arrays([chunk.dictionary for chunk in column.chunks]).unique()
+    labels = labels.filter(pc.invert(labels.is_null(nan_is_null=True)))
+    codes = [pc.index_in(chunk.dictionary, labels).take(chunk.indices) for chunk in column.chunks]
+    kind = column.type
+    return pa.chunked_array(
+        [
+            pa.DictionaryArray.from_arrays(part.cast(kind.index_type), labels, ordered=kind.ordered)
+            for part in codes
+        ]
+    )
 
 
 def take(column: pa.ChunkedArray, rows: np.ndarray | pa.Array) -> pa.ChunkedArray:
