@@ -14,6 +14,8 @@ two_level <- function(table, incomplete, method, slopes, cluster) {
     means <- ave(as.double(column), table[[cluster]], FUN = function(x) mean(x, na.rm = TRUE))
     sd(means, na.rm = TRUE) > 1e-8 && sd(column - means, na.rm = TRUE) > 1e-8
   }, TRUE)
+  # A product's cluster means can repeat another column, and pan never returns from collinear predictors.
+  has_means[startsWith(names(table), "product.")] <- FALSE
   for (name in incomplete) {
     is_binary <- length(unique(na.omit(table[[name]]))) == 2
     methods[name] <- if (is_binary && method != "2l.pmm") "2l.bin" else method
@@ -29,7 +31,7 @@ two_level <- function(table, incomplete, method, slopes, cluster) {
 with_products <- function(table, formula) {
   for (term in grep(":", labels(terms(as.formula(formula))), value = TRUE)) {
     parts <- table[strsplit(term, ":")[[1]]]
-    if (!anyNA(parts)) table[[make.names(term)]] <- Reduce(`*`, parts)
+    if (!anyNA(parts)) table[[make.names(paste("product", term))]] <- Reduce(`*`, parts)
   }
   table
 }
