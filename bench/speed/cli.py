@@ -4,42 +4,46 @@ import json
 import signal
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from fnmatch import filter as matching
 from functools import partial
 from pathlib import Path
 
+from bench.checkout import checkout_path
 from bench.speed import steps
-from bench.speed.cases import CASES, QUICK
-from bench.speed.contestants import CONTESTANTS, PROFILES
-from bench.speed.plot import plot
+from bench.speed.cases import CASES, FULL, GROWTH_WARM_UP, QUICK
+from bench.speed.contestants import CONTESTANTS, GROWTH_CONTESTANTS, PROFILES
+from bench.speed.growth import GROWTH, schedule
+from bench.speed.plot import plot, plot_grid
 from bench.speed.race import Rules, race
 from bench.speed.report import hardware, markdown, summary
 from bench.speed.results import Results
 from bench.speed.targets import MATCHING_ROWS
 
 _FORMS = """speed (the default): the contestants on the cases. kernel: the matching time, working memory and
-the share of time inside XGBoost. interfaces: each way of using the package. report: tables and a plot
-from results files."""
+the share of time inside XGBoost. interfaces: each way of using the package. growth: how the time grows with
+width, groups, clusters and options. report: tables and plots from results files."""
 
 
 def main(words: Sequence[str] | None = None) -> None:
     parser = _parser()
-    given = parser.parse_intermixed_args(words)
-    if (given.form == "report") != bool(given.results):
+    args = parser.parse_intermixed_args(words)
+    if (args.form == "report") != bool(args.results):
         parser.error("`report` needs results files, and no other form takes any")
-    if given.form == "report":
-        _report(given.results, given.out)
+    if args.form == "report":
+        _report(args.results, args.out)
         return
-    full = given.size == "full"
-    limit = given.limit or (600 if full else 30)
-    rules = Rules(given.repeats, limit, given.enough or (60 if full else 5), given.rscript)
+    if args.contestants == ["baseline"] and not args.baseline:
+        parser.error("the contestant `baseline` needs --baseline PATH")
+    full = args.size == "full"
+    limit = args.limit or (600 if full else 30)
+    rules = Rules(args.repeats, limit, args.enough or (60 if full else 5), args.rscript)
     results = Results(
-        given.out, given.form, {"size": given.size, **asdict(rules), "rscript": Path(rules.rscript).name}
+        args.out, args.form, {"size": args.size, **asdict(rules), "rscript": Path(rules.rscript).name}
     )
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        _measure(given, full, rules, results)
+        _measure(args, full, rules, results)
         results.run["finished"] = True
     except KeyboardInterrupt:
         raise SystemExit("Stopped. The results so far are kept.") from None
@@ -49,24 +53,33 @@ def main(words: Sequence[str] | None = None) -> None:
         print(f"\n{hardware(results.run)}\n\n{summary(results.run)}", flush=True)
 
 
-def _measure(given: Namespace, full: bool, rules: Rules, results: Results) -> None:
-    if given.form == "interfaces":
-        sizes = given.rows or ([1000, 10**6] if full else [1000, 50_000])
-        steps.interfaces(given.steps, sizes, steps.usable(given.devices, results), rules, results)
+def _measure(args: Namespace, full: bool, rules: Rules, results: Results) -> None:
+    if args.form == "interfaces":
+        sizes = args.rows or ([1000, 10**6] if full else [1000, 50_000])
+        steps.interfaces(args.steps, sizes, steps.usable(args.devices, results), rules, results)
         return
-    if given.form == "kernel":
-        for device in steps.usable(given.devices, results):
-            for size in given.rows or [MATCHING_ROWS if full or device == "cuda" else 10**5]:
+    if args.form == "growth":
+        cases = schedule(args.comparisons)
+        chosen = {name: GROWTH_CONTESTANTS[name] for names in cases.values() for name in names}
+        race(cases, chosen, {}, rules, results, GROWTH_WARM_UP)
+        return
+    if args.form == "kernel":
+        for device in steps.usable(args.devices, results):
+            for size in args.rows or [MATCHING_ROWS if full or device == "cuda" else 10**5]:
                 steps.matching(size, device, rules, results)
         cases, field = ["nonlinear-1e6x51" if full else "nonlinear-1e5x51"], PROFILES
     else:
-        cases, field = list(CASES) if full else QUICK, CONTESTANTS
+        cases, field = FULL if full else QUICK, CONTESTANTS
     chosen = {
         name: field[name]
-        for name in given.contestants or field
-        if name in field and ("cuda" if field[name].on_gpu else "cpu") in given.devices
+        for name in args.contestants or field
+        if name in field and ("cuda" if field[name].on_gpu else "cpu") in args.devices
     }
-    race(given.cases or cases, chosen, dict(given.file), rules, results)
+    chosen.pop("baseline", None)
+    if args.baseline:
+        baseline = CONTESTANTS["baseline"]
+        chosen["baseline"] = replace(baseline, options={**baseline.options, "checkout": args.baseline})
+    race(dict.fromkeys(args.cases or cases, chosen), chosen, dict(args.file), rules, results)
 
 
 def _report(files: list[Path], folder: Path) -> None:
@@ -75,13 +88,20 @@ def _report(files: list[Path], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "report.md").write_text("\n".join(map(markdown, runs)), encoding="utf-8")
     plot(runs, folder / "report.png")
+    plot_grid(runs, folder / "grid.png")
     print(*(f"{hardware(run)}\n\n{summary(run)}" for run in runs), sep="\n\n")
 
 
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(prog="python -m bench.speed", description=__doc__)
     add = parser.add_argument
-    add("form", nargs="?", default="speed", choices=("speed", "kernel", "interfaces", "report"), help=_FORMS)
+    add(
+        "form",
+        nargs="?",
+        default="speed",
+        choices=("speed", "kernel", "interfaces", "growth", "report"),
+        help=_FORMS,
+    )
     add("results", nargs="*", type=_existing, help="for report: the .json files of earlier runs")
     add("--size", choices=("quick", "full"), default="quick", help="sets the defaults below (quick/full)")
     add("--out", type=Path, default=Path("speed-results"), help="the folder to write to (speed-results)")
@@ -89,6 +109,7 @@ def _parser() -> ArgumentParser:
         ("--cases", CASES, None),
         ("--contestants", CONTESTANTS | PROFILES, None),
         ("--devices", ("cuda", "cpu"), "*"),
+        ("--comparisons", GROWTH, "*"),
         ("--steps", steps.INTERFACES, "*"),
     ):
         about = f"names or patterns, with commas between, run in that order: {', '.join(names)}"
@@ -107,6 +128,7 @@ def _parser() -> ArgumentParser:
         " (credit, from UCI), loss and cat1 (allstate, from Kaggle), and label and lepton_pT"
         " (higgs, from UCI)",
     )
+    add("--baseline", type=checkout_path, metavar="PATH", help="time another checkout too, as `baseline`")
     add("--rscript", default="Rscript", metavar="PATH", help="the Rscript that has mice or mixgb")
     return parser
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from bench.speed.profiled import Profiled
 from bench.speed.r_peer import RPeer
-from bench.speed.runners import Bare, Iterative, Miceforest, Ours, OursOnCudf, Plain, Runner
+from bench.speed.runners import Bare, Iterative, Miceforest, Ours, OursFit, OursOnCudf, Plain, Runner
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,7 @@ CONTESTANTS = {
     **_ours("ours-cuda", Ours, "cuda", "pandas in and out", tuple(_VARIANTS)),
     **_ours("ours-cudf", OursOnCudf, "cuda", "cuDF in and out"),
     **_ours("ours-cpu", Ours, "cpu", "pandas in and out", tuple(_VARIANTS)),
+    "baseline": Contestant(Ours, "the gpumixgb of --baseline on cpu, at its defaults", {"device": "cpu"}),
     "plain-cuda": Contestant(Plain, "a plain port of Algorithm 1, training on the GPU", {"device": "cuda"}),
     "plain-cpu": Contestant(Plain, "a plain port of Algorithm 1, on all cores"),
     "bare-xgboost": Contestant(Bare, "only the quantising and training of mixgb-boot, on all cores"),
@@ -60,6 +61,24 @@ CONTESTANTS = {
     "r-mice": Contestant(RPeer, "R's mice, its default 5 iterations", {"package": "mice", "maxit": 5}),
     "r-mice-1": Contestant(RPeer, "R's mice, 1 iteration", {"package": "mice", "maxit": 1}),
     "r-mixgb": Contestant(RPeer, "R's mixgb, its default 1 iteration", {"package": "mixgb", "maxit": 1}),
+}
+
+_OPTIONS = {"by": "group", "analysis": "y ~ x1 * x3", "bounds": dict.fromkeys(("y", "x1", "x2"), (-1, 1))}
+GROWTH_CONTESTANTS = {
+    **{name: CONTESTANTS[name] for name in ("ours-cpu", "ours-cpu-cart", "ours-cpu-rf")},
+    **{
+        f"ours-cpu-{name}": Contestant(
+            Ours, f"gpumixgb with {name}={value!r}", {"device": "cpu", name: value}
+        )
+        for name, value in _OPTIONS.items()
+    },
+    "ours-cpu-fit": Contestant(OursFit, "gpumixgb's Imputer.fit at its defaults", {"device": "cpu"}),
+    **{
+        f"r-mice-{name}": Contestant(
+            RPeer, f"R's mice with {name}, 5 iterations", {"package": "mice", "maxit": 5, "method": name}
+        )
+        for name in ("cart", "rf", "2l.pan")
+    },
 }
 
 PROFILES = {

@@ -3,7 +3,8 @@ arguments <- commandArgs(trailingOnly = TRUE)
 package <- arguments[1]
 maxit <- as.integer(arguments[2])
 path <- arguments[3]
-holes <- done <- NULL
+method <- arguments[4]
+holes <- done <- cluster <- NULL
 
 answer <- function(text) {
   cat("answer:", gsub("\n", " ", text), "\n")
@@ -11,7 +12,12 @@ answer <- function(text) {
 }
 
 impute <- list(
-  mice = function(m) mice::complete(mice::mice(holes, m = m, maxit = maxit, printFlag = FALSE), "all"),
+  mice = function(m) {
+    predictors <- mice::make.predictorMatrix(holes)
+    if (method == "2l.pan") predictors[-cluster, cluster] <- -2
+    chosen <- if (method != "default") ifelse(colSums(is.na(holes)) > 0, method, "")
+    mice::complete(mice::mice(holes, m, chosen, predictors, maxit = maxit, printFlag = FALSE), "all")
+  },
   mixgb = function(m) mixgb::mixgb(holes, m = m, maxit = maxit)
 )[[package]]
 
@@ -27,6 +33,11 @@ verbs <- list(
     holes <<- as.data.frame(columns, col.names = paste0("v", seq_along(columns)))
     done <<- NULL
     gc()
+    "ok"
+  },
+  cluster = function(numbers) {
+    cluster <<- numbers
+    holes[[cluster]] <<- as.integer(holes[[cluster]])
     "ok"
   },
   run = function(numbers) {

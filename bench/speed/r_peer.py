@@ -15,14 +15,14 @@ _MARK = "answer:"
 
 
 class RPeer(Runner):
-    """Tables pass through a file in `folder`, outside the timed part."""
+    """Tables pass through a file in `folder`, outside the timed part. For 2l.pan, `id` has the clusters."""
 
-    def __init__(self, package: str, maxit: int, rscript: str, folder: Path) -> None:
+    def __init__(self, package: str, maxit: int, rscript: str, folder: Path, method: str = "default") -> None:
         super().__init__()
         if not shutil.which(rscript):
             raise Absent("not installed (no Rscript)")
-        self._file = folder / "r.bin"
-        command = [rscript, Path(__file__).with_suffix(".R"), package, str(maxit), self._file]
+        self._file, self._method = folder / "r.bin", method
+        command = [rscript, Path(__file__).with_suffix(".R"), package, str(maxit), self._file, method]
         self._r = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.pid, version = self._r.pid, self._answer()
         if version == "absent":
@@ -33,6 +33,8 @@ class RPeer(Runner):
         self.table = table
         encode(table, "float64").T.tofile(self._file)
         self._ask("load", len(table), *level_counts(table))
+        if self._method == "2l.pan":
+            self._ask("cluster", table.columns.get_loc("id") + 1)
 
     def run(self, m: int, seed: int) -> float:
         return float(self._ask("run", m, seed))

@@ -1,14 +1,14 @@
 """Times each contestant on each case, one at a time."""
 
 import pickle
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median_low
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from bench.speed.cases import CASES, WARM_UP, Problem
+from bench.speed.cases import CASES, WARM_UP, Case, Problem
 from bench.speed.coding import incomplete, level_counts
 from bench.speed.contestants import Contestant
 from bench.speed.machine import peaks
@@ -89,23 +89,25 @@ class Entrant:
 
 
 def race(
-    cases: list[str],
+    cases: Mapping[str, Collection[str]],
     contestants: Mapping[str, Contestant],
     files: Mapping[str, Path],
     rules: Rules,
     results: Results,
+    warm_up: Case = WARM_UP,
 ) -> None:
+    """Time on each of `cases` the contestants that it lists."""
     with TemporaryDirectory(prefix="speed-") as temporary:
         folder = Path(temporary)
         entrants = {name: Entrant(contestant, rules, folder) for name, contestant in contestants.items()}
         try:
-            _write(WARM_UP.problem(), folder / "warm-up")
+            _write(warm_up.problem(), folder / "warm-up")
             ready = _prepare(entrants, results)
             for name in cases:
                 fit = {
                     key: one
                     for key, one in ready.items()
-                    if one.contestant.on_gpu or not CASES[name].gpu_only
+                    if key in cases[name] and (one.contestant.on_gpu or not CASES[name].gpu_only)
                 }
                 if fit:
                     _run_case(name, files.get(name), fit, folder, results)
@@ -115,7 +117,7 @@ def race(
 
 
 def _prepare(entrants: Mapping[str, Entrant], results: Results) -> dict[str, Entrant]:
-    """Those that can run. All import at once, and then each makes its first call alone."""
+    """Return those that can run. All import at once, and then each makes its first call alone."""
     ready = dict(entrants)
     for stage in Entrant.await_imports, Entrant.warm_up:
         for name, entrant in list(ready.items()):

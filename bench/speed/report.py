@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from bench.speed.machine import SAMPLE_SECONDS
 from bench.speed.profiled import PARTS
-from bench.speed.targets import Record, verdicts
+from bench.speed.targets import Record, baseline_pairs, verdicts
 
 _NOTES = f"""\
 A time runs from table in to m tables out, synchronised, and is the median of the runs (the lower, of
@@ -52,6 +52,7 @@ def summary(run: Record) -> str:
     absent += [f"{one['case']}: {one['note']}" for one in run["cases"] if "note" in one]
     sections = {
         "Seconds": _times(run),
+        "Against the baseline": _against_baseline(run),
         "Not run": "; ".join(absent),
         "Inside XGBoost, as shares of the chains' time": _shares(run),
         "Single steps": _steps(run),
@@ -69,6 +70,19 @@ def _times(run: Record) -> str:
         if "note" not in case
     ]
     return _table(["case", *names], rows)
+
+
+def _against_baseline(run: Record) -> str:
+    rows = [
+        [ours["case"], outcome(ours), outcome(baseline)]
+        + [
+            " / ".join(format(one[name], spec) if name in one else "-" for one in (ours, baseline))
+            for name, spec in (("trees", ","), ("nrmse", ".3f"), ("pfc", ".3f"))
+        ]
+        for ours, baseline in baseline_pairs(run)
+    ]
+    scores = (f"{name}, ours / baseline" for name in ("trees", "NRMSE", "PFC"))
+    return _table(("case", "our seconds", "baseline's", *scores), rows)
 
 
 def label(case: Record) -> str:

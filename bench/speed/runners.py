@@ -2,12 +2,15 @@
 
 import os
 from importlib import import_module
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import pandas as pd
 
+from bench.checkout import use_checkout
 from bench.speed.coding import decode, encode, incomplete
+from bench.speed.trees import count_trees
 
 
 class Absent(Exception):
@@ -61,10 +64,32 @@ class Runner:
 
 
 class Ours(Runner):
+    """gpumixgb, from `checkout` if one is given. It counts the trees that each run grows."""
+
     library = "gpumixgb"
+
+    def __init__(self, device: str, checkout: Path | None = None, **options: Any) -> None:
+        use_checkout(checkout)
+        super().__init__(device, **options)
+        self._rounds = count_trees()
+        import_module(self.module.impute.__module__)  # The package imports lazily, and no run should wait.
+
+    def run(self, m: int, seed: int) -> float:
+        self._rounds.clear()
+        seconds = super().run(m, seed)
+        self.details["trees"] = sum(self._rounds)
+        return seconds
 
     def impute(self, m: int, seed: int) -> list[Any]:
         return list(self.module.impute(self.table, m=m, seed=seed, device=self.device, **self.options))
+
+
+class OursFit(Ours):
+    """`Imputer.fit`, which gives no tables."""
+
+    def impute(self, m: int, seed: int) -> list[Any]:
+        self.module.Imputer(m=m, seed=seed, device=self.device, **self.options).fit(self.table)
+        return []
 
 
 class OursOnCudf(Ours):

@@ -30,6 +30,19 @@ def nonlinear(rows: int, columns: int, levels: Sequence[int] = ()) -> pd.DataFra
     return _frame(block, levels)
 
 
+def grouped(rows: int, groups: int) -> pd.DataFrame:
+    """`nonlinear`'s 11 columns, and a `group` that is unrelated to them."""
+    return nonlinear(rows, 11).assign(group=pd.Categorical(np.arange(rows) % groups))
+
+
+def clustered(rows: int, with_id: bool = True) -> pd.DataFrame:
+    """`nonlinear`'s 11 columns in clusters of 10 rows. The first three have a level for each cluster."""
+    table, cluster = nonlinear(rows, 11), np.arange(rows) // 10
+    levels = np.random.default_rng(rows).standard_normal((cluster[-1] + 1, 3), "float32")
+    table[["y", "x1", "x2"]] += levels[cluster]
+    return table.assign(id=cluster + 1) if with_id else table
+
+
 def _normals(rows: int, columns: int, shared: float) -> np.ndarray:
     """Standard normals, a row for each column, whose correlations are `shared` squared."""
     block = np.empty((columns, rows), "float32")
