@@ -100,7 +100,7 @@ def plot_grid(runs: Sequence[Record], file: Path) -> None:
     drawn = [line for name, line in _LINES.items() if any(name in panel for panel in panels.values())]
     keys = [Line2D([], [], color=colour, marker="o", label=name) for name, colour in drawn]
     keys.append(Line2D([], [], color="0.4", marker="^", mfc="none", ls="", label="stopped at the time limit"))
-    figure.legend(handles=keys, loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(handles=keys, loc="outside lower center", ncols=5, frameon=False)
     machine = hardware(runs[0]).removeprefix("No GPU seen by NVML; ")
     figure.suptitle(f"Five imputations of three half-missing columns\n{machine}", fontsize=10)
     figure.savefig(file, dpi=110)
