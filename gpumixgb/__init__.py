@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gpumixgb.api import impute
     from gpumixgb.example import example_table
     from gpumixgb.imputations import Imputations
-    from gpumixgb.imputer.estimator import Imputer, load
+    from gpumixgb.imputer import Imputer, load
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,12 +37,12 @@ __all__ = [
 # Imported on first use, so that `gpumixgb --help` waits for neither pandas nor XGBoost.
 _HOMES = {
     "Imputations": "imputations",
-    "Imputer": "imputer.estimator",
+    "Imputer": "imputer",
     "ampute": "accuracy.amputation",
     "compare": "accuracy.comparison",
     "example_table": "example",
     "impute": "api",
-    "load": "imputer.estimator",
+    "load": "imputer",
     "plot_comparison": "accuracy.boxplots",
     "pool": "analysis",
     "score": "accuracy.scores",

@@ -56,15 +56,16 @@ def snapshot(options: Options) -> Options:
 
 def _copied(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {name: _copied(own) for name, own in value.items()}
+        return {name: _copied(item) for name, item in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | tuple):
         return list(value)
     return value
 
 
-class Basis(Enum):
-    """What a column is drawn from."""
+class MethodKind(Enum):
+    """What a column is drawn from. methods/registry.py has the class for each."""
 
+    OUT_OF_BAG = auto()
     BOOSTING = auto()
     MEAN = auto()
     SAMPLE = auto()
@@ -79,38 +80,38 @@ class Basis(Enum):
 class Settings:
     """How columns are drawn. The defaults are Algorithm 1's."""
 
-    basis: Basis = Basis.BOOSTING
+    kind: MethodKind = MethodKind.BOOSTING
     takes: Collection[str] | None = None
     """The options that mean something for the method; None for all."""
     maxit: int = 1
+    burn_in: int = 0
+    """The first iterations, which are made more cheaply unless they end the run."""
     bootstrap: bool = True
-    bootstrap_size: float = 1.0
-    """Draws for each row of the table."""
     pmm_type: int | None = 2
     pmm_k: int = 5
-    pmm_link: str = "prob"
+    pmm_link: str | None = None
+    """The scale on which two-valued columns are matched, or None if they are not."""
     initial: str = "normal"
     nrounds: int | None = 100
-    """With `out_of_bag`, the most rounds; None leaves that to the stopping rule. A forest's trees."""
+    """Boosting rounds, or a forest's trees. The default method takes it for a limit, and needs none."""
     xgb_params: Mapping[str, Any] = field(default_factory=lambda: {"max_depth": 3, "eta": 0.3})
-    match_categories: bool = False
-    out_of_bag: bool = False
-    """The changes that make up the default method: see docs/methods.md."""
+    random_categories: bool = False
+    """Whether a category is drawn at random, rather than as the likeliest class."""
 
     @property
     def makes_values(self) -> bool:
         """Whether floats get new values, rather than those of observed rows."""
-        return self.pmm_type is None and self.basis not in (Basis.SAMPLE, Basis.TREE, Basis.FOREST)
+        donors_only = MethodKind.SAMPLE, MethodKind.TREE, MethodKind.FOREST
+        return self.pmm_type is None and self.kind not in donors_only
 
     @property
-    def can_go_on(self) -> bool:
+    def can_iterate(self) -> bool:
         """Whether a chain's cells are all that its next iteration needs."""
-        return self.basis is not Basis.FOREST_MEAN and (self.takes is None or "maxit" in self.takes)
+        return self.kind is not MethodKind.FOREST_MEAN and (self.takes is None or "maxit" in self.takes)
 
     @property
-    def shares_start(self) -> bool:
-        """Whether all chains begin from the same fill, as in the paper."""
-        return self.basis is Basis.BOOSTING and not self.out_of_bag
+    def boosts(self) -> bool:
+        return self.kind in (MethodKind.OUT_OF_BAG, MethodKind.BOOSTING)
 
 
 _PLAIN = Settings(takes=(), bootstrap=False, pmm_type=None, initial="sample", nrounds=None, xgb_params={})
@@ -119,26 +120,25 @@ _FOREST = replace(_CHAINED, takes=("maxit", "initial", "nrounds"))
 
 METHODS = {
     "mixgb-oob": Settings(
+        MethodKind.OUT_OF_BAG,
         maxit=4,
-        # This leaves 45% of the rows out. With 37% as donors, intervals are wider than they need be.
-        bootstrap_size=0.8,
+        burn_in=3,
         initial="sequential",
         nrounds=None,
         xgb_params={"max_depth": 5, "eta": 0.3, "min_child_weight": 10},
-        match_categories=True,
-        out_of_bag=True,
+        random_categories=True,
     ),
     "mixgb-boot": Settings(),
     "mixgb-noboot": Settings(bootstrap=False),
     "mixgb-subsample": Settings(bootstrap=False, xgb_params={"max_depth": 3, "eta": 0.3, "subsample": 0.7}),
-    "pmm": replace(_CHAINED, basis=Basis.REGRESSION, takes=("maxit", "initial", "pmm_k"), pmm_type=1),
-    "norm": replace(_CHAINED, basis=Basis.REGRESSION),
-    "cart": replace(_CHAINED, basis=Basis.TREE),
-    "rf": replace(_FOREST, basis=Basis.FOREST, nrounds=10),
-    "missranger": replace(_FOREST, basis=Basis.FOREST_MEAN, maxit=10, initial="sequential", nrounds=100),
-    "amelia": replace(_PLAIN, basis=Basis.JOINT_NORMAL, takes=("bootstrap",), bootstrap=True),
-    "naive": replace(_PLAIN, basis=Basis.MEAN),
-    "sample": replace(_PLAIN, basis=Basis.SAMPLE),
+    "pmm": replace(_CHAINED, kind=MethodKind.REGRESSION, takes=("maxit", "initial", "pmm_k"), pmm_type=1),
+    "norm": replace(_CHAINED, kind=MethodKind.REGRESSION),
+    "cart": replace(_CHAINED, kind=MethodKind.TREE),
+    "rf": replace(_FOREST, kind=MethodKind.FOREST, nrounds=10),
+    "missranger": replace(_FOREST, kind=MethodKind.FOREST_MEAN, maxit=10, initial="sequential", nrounds=100),
+    "amelia": replace(_PLAIN, kind=MethodKind.JOINT_NORMAL, takes=("bootstrap",), bootstrap=True),
+    "naive": replace(_PLAIN, kind=MethodKind.MEAN),
+    "sample": replace(_PLAIN, kind=MethodKind.SAMPLE),
 }
 STUDY_OPTIONS = ("analysis", "predictors", "bounds", "derived", "by", "delta")
 _ANALYSIS_MAXIT = 5
@@ -153,8 +153,8 @@ def resolve(options: Options) -> Settings:
     settings, pmm_type = METHODS[check_choice("method", options.method, METHODS)], options.pmm_type
     given = {name: getattr(options, name) for name in _OVERRIDES}
     changes = {name: value for name, value in given.items() if value is not None}
-    own_matching = not (isinstance(pmm_type, str) and pmm_type == "default")
-    _check_taken(options.method, [*changes, *(["pmm_type"] if own_matching else [])])
+    sets_type = not (isinstance(pmm_type, str) and pmm_type == "default")
+    _check_taken(options.method, [*changes, *(["pmm_type"] if sets_type else [])])
     _check_together(options, settings)
     if isinstance(options.nrounds, str | Mapping):  # These go column by column.
         del changes["nrounds"]
@@ -172,20 +172,32 @@ def resolve(options: Options) -> Settings:
 
         changes["xgb_params"] = {**settings.xgb_params, **checked(changes["xgb_params"])}
     if "pmm_link" in changes:
-        changes["match_categories"] = True
-    if own_matching:
-        if pmm_type is not None and not (_is_integer(pmm_type) and pmm_type in range(4)):
-            raise InputError(f"pmm_type must be None, 0, 1, 2 or 3, not {pmm_type!r}.")
-        matches = pmm_type is not None
-        changes |= {
-            "pmm_type": check_int("pmm_type", pmm_type, 0) if matches else None,
-            "match_categories": matches,
-        }
+        changes["random_categories"] = True
+    if sets_type:
+        changes |= _matching(options)
     if options.analysis is not None:
-        if not settings.out_of_bag or changes.get("pmm_type", 2) != 2:
+        if settings.kind is not MethodKind.OUT_OF_BAG or changes.get("pmm_type", 2) != 2:
             raise InputError("`analysis` builds on the default method. Leave out `method` and `pmm_type`.")
-        changes.setdefault("maxit", _ANALYSIS_MAXIT)
+        changes = {"maxit": _ANALYSIS_MAXIT, "burn_in": 0} | changes
     return replace(settings, **changes)
+
+
+def _matching(options: Options) -> dict[str, Any]:
+    """Give the settings that follow from a `pmm_type` that the caller set."""
+    if options.pmm_type is None:
+        for name in "pmm_k", "pmm_link":
+            if getattr(options, name) is not None:
+                raise InputError(
+                    f"`{name}` is for matching, which pmm_type=None turns off. Remove one of them."
+                )
+        return {"pmm_type": None, "random_categories": False}
+    if not (_is_integer(options.pmm_type) and options.pmm_type in range(4)):
+        raise InputError(f"pmm_type must be None, 0, 1, 2 or 3, not {options.pmm_type!r}.")
+    return {
+        "pmm_type": int(options.pmm_type),
+        "pmm_link": options.pmm_link or "prob",
+        "random_categories": True,
+    }
 
 
 def _check_together(options: Options, settings: Settings) -> None:
@@ -199,14 +211,14 @@ def _check_together(options: Options, settings: Settings) -> None:
         if options.analysis is not None and getattr(options, name) is not None:
             raise InputError(f"`{name}` cannot be combined with `analysis`. {remedy}")
     for name in ("predictors", "derived"):
-        if settings.basis is Basis.JOINT_NORMAL and getattr(options, name) is not None:
+        if settings.kind is MethodKind.JOINT_NORMAL and getattr(options, name) is not None:
             raise InputError(f"Method {options.method!r} models all columns at once. Remove `{name}`.")
     if isinstance(options.nrounds, str):
         if options.nrounds != "cv":
             raise InputError(
                 f"nrounds must be a whole number, a dict of them or 'cv', not {options.nrounds!r}."
             )
-        if settings.basis is not Basis.BOOSTING or settings.out_of_bag:
+        if settings.kind is not MethodKind.BOOSTING:
             raise InputError(f"nrounds='cv' is for the paper's methods. Leave it out for {options.method!r}.")
 
 
@@ -214,8 +226,8 @@ def _check_taken(method: str, names: Collection[str]) -> None:
     takes = METHODS[method].takes
     for name in names:
         if takes is not None and name not in takes:
-            own = ", ".join(f"`{option}`" for option in takes) or "no settings"
-            raise InputError(f"`{name}` means nothing for method {method!r}, which takes {own}. Remove it.")
+            taken = ", ".join(f"`{option}`" for option in takes) or "no settings"
+            raise InputError(f"`{name}` means nothing for method {method!r}, which takes {taken}. Remove it.")
 
 
 def check_choice(name: str, value: Any, allowed: Collection[str]) -> str:

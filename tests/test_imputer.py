@@ -49,13 +49,30 @@ def test_new_rows_get_training_values_with_no_refit(imputer, rounds):
     assert imp.pool("y ~ x + group").table.estimate["x"] > 0.3
 
 
-@given(st.lists(st.integers(0, 79), min_size=1, max_size=6))
+@given(st.lists(st.integers(0, 79), min_size=1, max_size=6, unique=True))
 def test_a_row_is_filled_alike_in_any_batch(imputer, rows):
     new = typed(80)
     pd.testing.assert_frame_equal(imputer.transform(new.iloc[rows]), imputer.transform(new).iloc[rows])
 
 
-@pytest.mark.parametrize("method", METHODS)
+def test_rows_that_are_alike_draw_apart(device):
+    rng = np.random.default_rng(0)
+    train = pd.DataFrame(
+        {"sex": rng.choice(["f", "m"], 4000), "smoke": np.where(rng.random(4000) < 0.3, "y", "n")}
+    )
+    done = gm.Imputer(m=1, seed=1, device=device).fit(train).transform(train.assign(smoke=None))
+    assert (done.smoke == "y").groupby(done.sex).mean().to_numpy() == pytest.approx(0.3, abs=0.05)
+
+
+@pytest.mark.parametrize("method", ["sample", "naive"])
+def test_a_marginal_method_is_kept(method, device):
+    train = linear(900)[0]
+    done = gm.Imputer(m=1, seed=1, method=method, device=device).fit(train).transform(train.assign(y=np.nan))
+    assert done.y.mean() == pytest.approx(train.y.mean(), abs=0.25)
+    assert done.y.std() == pytest.approx(train.y.std() * (method == "sample"), abs=0.2)
+
+
+@pytest.mark.parametrize("method", [*METHODS, "pmm", "norm"])
 def test_draws_have_the_right_centre_and_spread_also_for_a_complete_column(method, device):
     train, new = linear(3000)[0].dropna(), linear(3000, seed=1)[0]
     done = gm.Imputer(m=1, seed=1, method=method, device=device).fit(train).transform(new)[new.y.isna()]

@@ -26,7 +26,9 @@ def saved(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "options", [*({"method": name} for name in METHODS), {"pmm_type": None}, {"pmm_type": 1}], ids=str
+    "options",
+    [*({"method": name} for name in [*METHODS, "pmm", "norm", "naive"]), {"pmm_type": None}, {"pmm_type": 1}],
+    ids=str,
 )
 def test_a_loaded_model_gives_the_same_values(tmp_path, device, options):
     table = mixed().rename(columns={"x": ("x", 1), "y": 7})
@@ -94,14 +96,14 @@ def rewritten(saved, path, change):
 
 
 def test_a_newer_file_is_refused(saved, tmp_path):
-    newer = rewritten(saved, tmp_path / "newer", lambda text: json.dumps(json.loads(text) | {"version": 2}))
-    with pytest.raises(gm.InputError, match=r"format 2.*Upgrade"):
+    newer = rewritten(saved, tmp_path / "newer", lambda text: json.dumps(json.loads(text) | {"version": 3}))
+    with pytest.raises(gm.InputError, match=r"format 3.*Upgrade"):
         gm.load(newer)
 
 
 def test_a_file_builds_only_the_models_own_types(saved, tmp_path):
     with pytest.raises(gm.InputError, match="damaged"):
-        gm.load(rewritten(saved, tmp_path / "other", lambda text: text.replace('"Feature"', '"Path"')))
+        gm.load(rewritten(saved, tmp_path / "other", lambda text: text.replace(':"feature"', ':"Path"')))
 
 
 @given(st.floats(0, 0.999), st.booleans())

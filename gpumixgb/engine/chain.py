@@ -1,137 +1,113 @@
-"""Algorithm 1 of Deng and Lumley (2022), for one imputation."""
+"""One chain of imputations: the loop of Algorithm 1 in Deng and Lumley (2022), for every method.
 
-from collections.abc import Callable, Iterator, Sequence
+A chain fills the gaps roughly. In each iteration it then sweeps over the incomplete columns: it fits a
+sampler to a column's observed rows, given the other columns as they stand, and draws the gaps from it.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
-from typing import Any, Protocol
+from typing import Protocol
 
-import numpy as np
-
-from gpumixgb.device import Array, Device, tally
-from gpumixgb.engine.record import Log, State
-from gpumixgb.methods.initial import initial_fill
-from gpumixgb.methods.linear import LinearTerms
-from gpumixgb.methods.mixgb import Step
-from gpumixgb.methods.target import Draw, Target, draw_below
-from gpumixgb.options import Settings
+from gpumixgb.device import Array
+from gpumixgb.engine.record import ChainRecorder
+from gpumixgb.methods.base import Method, Sampler, Step
+from gpumixgb.methods.column import Draw, Target
+from gpumixgb.methods.marginal import MarginalFill
+from gpumixgb.methods.streams import Purpose, Streams
 from gpumixgb.plan.derived import Derived
-from gpumixgb.table.matrix import Matrix
 
 
-class Purpose(IntEnum):
-    """What a random stream is for."""
+class Fitter(Protocol):
+    """A method, or the stored samplers that stand in for one."""
 
-    START = 0
-    BOOTSTRAP = 1
-    COLUMN = 2
-    OUTCOME = 3
-    PARAMETERS = 4
-    ASSESS = 5
-    NEW_ROWS = 6
-
-
-class Method(Protocol):
-    """A way to draw a column. All chains share one, so it keeps nothing from a draw."""
-
-    def draw(self, values: Array, target: Target, step: Step) -> Draw:
-        """Fills for the target's gaps, given the matrix as now completed."""
+    def fit(self, step: Step) -> Sampler: ...
 
 
 @dataclass(frozen=True)
 class Job:
-    """What all chains share, and only read. `targets` are in order of increasing missingness."""
+    """What all chains of one table share, and only read.
 
-    matrix: Matrix
+    Attributes
+    ----------
+    values
+        The matrix, with its gaps.
+    targets
+        The columns to draw, in the order of their visits.
+    derived
+        The columns to compute, each with the rows of its gaps.
+    initial
+        The kind of first fill, as the option names it.
+    check
+        Raises once the run is to stop.
+    """
+
+    values: Array
     targets: Sequence[Target]
-    terms: LinearTerms
     derived: Sequence[tuple[Derived, Array]]
-    """Each with the rows of its gaps."""
-    settings: Settings
-    device: Device
-    seed: int
-    check: Callable[[], None]
-    """Raises once the run is to stop."""
+    initial: str
+    check: Callable[[], None] = lambda: None
 
-    def generator(self, purpose: Purpose, chain: int, iteration: int = 0, column: int = 0) -> Any:
-        return self.device.generator((self.seed, purpose, chain, iteration, column))
+    def initial_draws(self, streams: Streams) -> list[Draw]:
+        fill, generator = MarginalFill(self.initial), streams.generator(Purpose.START)
+        return [fill.draw(target, self.values, target.missing, generator) for target in self.targets]
 
-    def booster_seed(self, chain: int, iteration: int, column: int) -> int:
-        key = np.random.SeedSequence(self.seed, spawn_key=(chain, iteration, column))
-        return int(key.generate_state(1)[0] >> 1)
-
-    def start(self, chain: int, earlier: State | None = None) -> Array:
-        """A chain's own copy of the matrix, filled: afresh, or as in an earlier state."""
-        values = self.matrix.values.copy()
-        generator = self.generator(Purpose.START, 0 if self.settings.shares_start else chain)
-        fresh = (initial_fill(self.settings.initial, values, target, generator) for target in self.targets)
-        for target, draw in zip(self.targets, earlier.draws(self.targets) if earlier else fresh, strict=True):
-            values[:, target.index][target.missing] = target.cells(values, draw)
-        for derived, rows in self.derived:
-            derived.update(values, rows)
-        return values
-
-    def write(self, values: Array, target: Target, draw: Draw) -> Array:
-        """Put a draw into the matrix, and return the cells."""
-        cells = target.cells(values, draw)
-        values[:, target.index][target.missing] = cells
-        for derived, rows in self.derived:
-            if target.index in derived.sources:
-                derived.update(values, rows)
-        return cells
-
-    def resamples(self, chain: int, iteration: int) -> tuple[Array | None, Array | None]:
-        """How often each row is in the bootstrap sample, and in the second one that type 3 matching needs."""
-        if not self.settings.bootstrap:
-            return None, None
-        rows = len(self.matrix.values)
-        generator = self.generator(Purpose.BOOTSTRAP, chain, iteration if self.settings.out_of_bag else 0)
-
-        draws = round(rows * self.settings.bootstrap_size)
-
-        def counts() -> Array:
-            return tally(draw_below(rows, generator.random(draws)), rows).astype("float32")
-
-        return counts(), counts() if self.settings.pmm_type == 3 else None
-
-    def hidden(self, iteration: int, turn: int) -> frozenset[int]:
-        """The columns that may not predict a target: those barred, and any that await a sequential start."""
-        if iteration or self.settings.initial != "sequential":
-            return self.targets[turn].barred
-        waiting = {target.index for target in self.targets[turn:]}
-        computed = {
-            own.index for own, _ in self.derived if own.index is not None and waiting & own.sources.keys()
-        }
-        return self.targets[turn].barred | waiting | computed
+    def excluded_predictors(self, turn: int, is_first_sweep: bool) -> frozenset[int]:
+        """List what may not predict a target. In a sequential start, that is also all not yet drawn."""
+        excluded = self.targets[turn].excluded_predictors
+        if not is_first_sweep or self.initial != "sequential":
+            return excluded
+        waiting = {target.index for target in self.targets[turn:] if len(target.missing)}
+        computed = {column.index for column, _ in self.derived if waiting & column.sources.keys()}
+        return excluded | waiting | {index for index in computed if index is not None}
 
 
-def settled(target: Target, draw: Draw, generator: Any) -> Draw:
-    return target.settle(draw, generator.random(len(target.missing)) if target.limits else None)
+class Chain:
+    """A chain's own copy of the matrix, `values`, completed by the latest of its `draws`."""
 
+    def __init__(self, job: Job, streams: Streams, draws: Sequence[Draw]) -> None:
+        self.job, self.streams, self.values = job, streams, job.values.copy(order="F")
+        self.draws = {target.index: draw for target, draw in zip(job.targets, draws, strict=True)}
+        for target in job.targets:
+            self.values[:, target.index][target.missing] = target.cells_of(self.draws[target.index])
+        for column, rows in job.derived:
+            column.update(self.values, rows)
 
-def sweep(
-    method: Method, job: Job, values: Array, chain: int, iteration: int
-) -> Iterator[tuple[int, Draw, Array]]:
-    """Draw each target once, given the others. Yields its turn, its draw and its cells."""
-    counts, donor_counts = job.resamples(chain, iteration)
-    # Algorithm 1 copies its resample before it draws any column. A sequential start has nothing to copy yet.
-    copies = job.settings.shares_start and counts is not None and job.settings.initial != "sequential"
-    frozen = {
-        own.index: values[:, own.index].copy() for own, _ in job.derived if copies and own.index is not None
-    }
-    for turn, target in enumerate(job.targets):
-        job.check()
-        generator = job.generator(Purpose.COLUMN, chain, iteration, turn)
-        seed = job.booster_seed(chain, iteration, turn)
-        step = Step(job.hidden(iteration, turn), counts, donor_counts, generator, seed, frozen)
-        draw = settled(target, method.draw(values, target, step), generator)
-        if copies:
-            frozen[target.index] = values[:, target.index].copy()
-        yield turn, draw, job.write(values, target, draw)
+    def step(self, iteration: int, sweep: int, turn: int) -> Step:
+        excluded = self.job.excluded_predictors(turn, iteration == sweep == 0)
+        generator = self.streams.generator(Purpose.COLUMN, iteration, turn, sweep)
+        seed, target = self.streams.library_seed(iteration, turn), self.job.targets[turn]
+        return Step(self.values, target, excluded, iteration, sweep, turn, generator, seed, self.draws)
 
+    def steps(self, iteration: int) -> list[Step]:
+        return [self.step(iteration, 0, turn) for turn in range(len(self.job.targets))]
 
-def run_chain(method: Method, job: Job, chain: int, log: Log) -> None:
-    """Impute once, reporting after each step."""
-    values = job.start(chain, log.earlier)
-    for iteration in log.iterations:
-        for outcome in sweep(method, job, values, chain, iteration):
-            log.add(iteration, *outcome)
+    def sweep(
+        self, method: Fitter, iteration: int, sweep: int = 0, advance: Callable[[], None] | None = None
+    ) -> None:
+        """Draw each target once, given the others."""
+        for turn, target in enumerate(self.job.targets):
+            self.job.check()
+            step = self.step(iteration, sweep, turn)
+            draw = method.fit(step).draw(target, self.values, target.missing, step.generator)
+            self._write(target, target.apply_limits(draw, step.generator))
+            if advance:
+                advance()
+
+    def _write(self, target: Target, draw: Draw) -> None:
+        self.draws[target.index] = draw
+        self.values[:, target.index][target.missing] = target.cells_of(draw)
+        for column, rows in self.job.derived:
+            if target.index in column.sources:
+                column.update(self.values, rows)
+
+    def run(self, method: Method, recorder: ChainRecorder) -> None:
+        """Make the iterations that are left, and record each."""
+        best: dict[int, Draw] = {}
+        ended = False
+        for iteration in recorder.iterations:
+            sweeps = 0 if ended else method.sweeps(iteration)
+            for sweep in range(sweeps):
+                self.sweep(method, iteration, sweep, recorder.advance if sweep == sweeps - 1 else None)
+            ended = ended or (bool(best) and not method.improved(self.draws, best))
+            best = best if ended else dict(self.draws)
+            recorder.record(iteration, best)

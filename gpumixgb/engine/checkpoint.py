@@ -13,11 +13,11 @@ import numpy as np
 from gpumixgb import __version__
 from gpumixgb.atomic import replacing
 from gpumixgb.device import CPU
-from gpumixgb.engine.keys import digest, row_keys
-from gpumixgb.engine.record import State
-from gpumixgb.engine.run import Key
+from gpumixgb.engine.hashing import digest, row_keys
+from gpumixgb.engine.record import ChainKey, State
 from gpumixgb.errors import InputError
 from gpumixgb.methods.rules import Rule
+from gpumixgb.options import MethodKind, Settings
 from gpumixgb.plan.setup import Setup
 
 _FORMAT = 1
@@ -58,7 +58,7 @@ class Checkpoint:
     def seed(self) -> int | None:
         return self._run.get("seed")
 
-    def resume(self, setup: Setup, device: str) -> dict[Key, State]:
+    def resume(self, setup: Setup, device: str) -> dict[ChainKey, State]:
         """The states of this same run, on that device. An empty folder becomes this run's."""
         run = {"format": _FORMAT, "seed": setup.seed, "device": device.partition(":")[0], **_hashes(setup)}
         if not self._run:
@@ -73,12 +73,12 @@ class Checkpoint:
         keys = [(part, chain) for part in range(len(setup.parts)) for chain in range(setup.m)]
         return {key: self._read(self._path(key)) for key in keys if self._path(key).exists()}
 
-    def save(self, key: Key, state: State) -> None:
+    def save(self, key: ChainKey, state: State) -> None:
         state = state.to(CPU)
         with replacing(self._path(key)) as draft, draft.open("wb") as file:
             np.savez(file, state.moments, *state.cells)
 
-    def _path(self, key: Key) -> Path:
+    def _path(self, key: ChainKey) -> Path:
         return self._folder / f"part{key[0]}-chain{key[1]}.npz"
 
     def _read(self, path: Path) -> State:
@@ -103,17 +103,30 @@ def _hashes(setup: Setup) -> dict[str, str]:
     ]
     params = {name: _spelled(value) for name, value in settings.xgb_params.items() if name != "nthread"}
     chosen = [
-        vars(settings) | {"xgb_params": params, "basis": settings.basis.name},
+        _settings(settings) | {"xgb_params": params},
         [setup.m, _spelled(options.analysis), options.family, setup.by],
         sorted((own.index, _spelled(own.variable.text)) for own in setup.derived if own.index is not None),
-        [_described(part.rules[index]) for part in setup.parts for index in part.wanted],
+        [_described(part.rules[index]) for part in setup.parts for index in part.visit_sequence],
     ]
     return {"table": _hash([digest(row_keys(setup.matrix.values)), features]), "options": _hash(chosen)}
 
 
+def _settings(settings: Settings) -> dict[str, Any]:
+    """Spell the settings as the format does."""
+    is_default = settings.kind is MethodKind.OUT_OF_BAG
+    same = "takes", "maxit", "bootstrap", "pmm_type", "pmm_k", "initial", "nrounds"
+    return {name: getattr(settings, name) for name in same} | {
+        "basis": "BOOSTING" if is_default else settings.kind.name,
+        "out_of_bag": is_default,
+        "bootstrap_size": 0.8 if is_default else 1.0,
+        "pmm_link": settings.pmm_link or "prob",
+        "match_categories": settings.random_categories,
+    }
+
+
 def _described(rule: Rule) -> list[Any]:
     limits = rule.limits and (rule.limits.low, rule.limits.high, rule.limits.delta)
-    return [digest(rule.missing), sorted(rule.barred), rule.rounds, limits]
+    return [digest(rule.missing), sorted(rule.excluded_predictors), rule.rounds, limits]
 
 
 def _spelled(value: Any) -> str:

@@ -11,18 +11,19 @@ from typing import Any
 from uuid import uuid4
 
 from gpumixgb.device import CPU, choose
-from gpumixgb.engine.record import State
-from gpumixgb.engine.run import Keep, Key, run, unfinished
+from gpumixgb.engine.record import ChainKey, State
+from gpumixgb.engine.run import Save, run, unfinished
 from gpumixgb.errors import InputError
 from gpumixgb.options import Options
 from gpumixgb.plan.setup import Setup
 from gpumixgb.table.base import Table
 
 _WAIT_FOR_WORKERS = 60
+_CHAINS_PER_TASK = 8
 
 
 def device_of(client: Any, device: str) -> str:
-    """What the `device` option comes to on the client's workers."""
+    """Resolve the `device` option on the client's workers."""
     if not hasattr(client, "wait_for_workers"):
         raise InputError(f"client must be a dask.distributed.Client, not {type(client).__name__}.")
     try:
@@ -33,7 +34,7 @@ def device_of(client: Any, device: str) -> str:
 
 
 def call_on(client: Any, device: str, setup: Setup, function: Callable[[Setup], Any]) -> Any:
-    """What a function makes of the setup on one of the workers."""
+    """Call a function of the setup on one of the workers."""
     with _shared(client, device, setup) as submit:
         return submit("call", function).result()
 
@@ -42,22 +43,24 @@ def run_on(
     client: Any,
     device: str,
     setup: Setup,
-    states: Mapping[Key, State],
+    states: Mapping[ChainKey, State],
     advance: Callable[[], None],
-    keep: Keep,
+    save: Save,
 ) -> None:
-    """As `run`, for all chains. States are handed to `keep` when their chain ends."""
+    """Run all chains on the workers, as `run` would here. States are handed to `save` as tasks end."""
     from distributed import as_completed
 
     left = unfinished(setup, states, range(setup.m))
     with _shared(client, device, setup) as submit:
-        futures = []
-        for chain in sorted({chain for _, chain in left}):
-            earlier = {key: state.to(CPU) for key, state in states.items() if key[1] == chain}
-            futures.append(submit("chain", partial(_chain, chain, earlier)))
+        # A task runs its chains side by side, and sets the table up once for them all.
+        chains, futures = sorted({chain for _, chain in left}), []
+        tasks = max(len(client.nthreads()), -(-len(chains) // _CHAINS_PER_TASK))
+        for share in filter(None, (chains[first::tasks] for first in range(tasks))):
+            earlier = {key: state.to(CPU) for key, state in states.items() if key[1] in share}
+            futures.append(submit("chains", partial(_run_chains, share, earlier)))
         for future in as_completed(futures):
             for key, state in future.result().items():
-                keep(key, state)
+                save(key, state)
                 for _ in range(left[key]):
                     advance()
 
@@ -91,15 +94,15 @@ def _call(shared: tuple[Table, Options], function: bytes) -> Any:
         return pickle.loads(function)(Setup(table, options, device))
 
 
-def _chain(chain: int, earlier: Mapping[Key, State], setup: Setup) -> dict[Key, State]:
-    states: dict[Key, State] = {}
-    run(setup, earlier, [chain], lambda: None, states.__setitem__)
+def _run_chains(chains: list[int], earlier: Mapping[ChainKey, State], setup: Setup) -> dict[ChainKey, State]:
+    states: dict[ChainKey, State] = {}
+    run(setup, earlier, chains, lambda: None, states.__setitem__)
     return {key: state.to(CPU) for key, state in states.items()}
 
 
 @contextmanager
 def connected(scheduler: str | None, gpus: str | None) -> Iterator[Any]:
-    """A client of the scheduler at this address, or of a new worker on each of these GPUs, or else None."""
+    """Give a client of the scheduler at this address, or of new workers on these GPUs, or else None."""
     if scheduler is not None and gpus is not None:
         raise InputError("Give either a scheduler's address or a list of GPUs, not both.")
     if gpus is not None:

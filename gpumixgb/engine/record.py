@@ -1,12 +1,15 @@
 """What chains leave behind: enough to complete the table, and to go on from there."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from gpumixgb.device import Array, Device, namespace
-from gpumixgb.methods.target import Draw, Target
+from gpumixgb.methods.column import Draw, Target
 from gpumixgb.table.fill import Fill
+
+ChainKey = tuple[int, int]
+"""The number of a part, and of a chain."""
 
 
 class State(NamedTuple):
@@ -20,7 +23,7 @@ class State(NamedTuple):
     moments: Array
 
     @property
-    def done(self) -> int:
+    def iterations(self) -> int:
         return len(self.moments)
 
     def to(self, device: Device) -> "State":
@@ -28,13 +31,13 @@ class State(NamedTuple):
 
     def draws(self, targets: Sequence[Target]) -> list[Draw]:
         return [
-            target.of_values(cells) if cells.dtype.kind == "f" else Draw(picks=target.picks_of(cells))
+            target.from_exact(cells) if cells.dtype.kind == "f" else Draw(donors=target.donors_at(cells))
             for target, cells in zip(targets, self.cells, strict=True)
         ]
 
 
-class Log:
-    """Where one chain reports each step. It calls `advance` after a step, and `keep` after an iteration."""
+class ChainRecorder:
+    """Where one chain reports. `advance` is called after each step, and `save` after each iteration."""
 
     def __init__(
         self,
@@ -42,35 +45,41 @@ class Log:
         maxit: int,
         earlier: State | None,
         advance: Callable[[], None],
-        keep: Callable[[State], None],
+        save: Callable[[State], None],
     ) -> None:
-        self._targets, self._advance, self._keep = targets, advance, keep
-        self._cells: list[Array] = [None] * len(targets)
-        self._moments = namespace(targets[0].missing).empty((maxit, len(targets), 2))
-        self.earlier, self.iterations = earlier, range(earlier.done if earlier else 0, maxit)
+        self._targets, self._advance, self._save = targets, advance, save
+        self._moments, self._steps = namespace(targets[0].missing).empty((maxit, len(targets), 2)), 0
+        self.iterations = range(earlier.iterations if earlier else 0, maxit)
         if earlier:
-            self._moments[: earlier.done] = earlier.moments
+            self._moments[: earlier.iterations] = earlier.moments
 
-    def add(self, iteration: int, turn: int, draw: Draw, cells: Array) -> None:
-        cells = cells.astype("float64")
-        mean = cells.sum() / len(cells)
-        self._moments[iteration, turn, 0] = mean
-        self._moments[iteration, turn, 1] = ((cells - mean) ** 2).sum() / len(cells)
-        self._cells[turn] = draw.exact if draw.picks is None else self._targets[turn].observed[draw.picks]
+    def advance(self) -> None:
+        self._steps += 1
         self._advance()
-        if turn == len(self._targets) - 1:
-            self._keep(State(list(self._cells), self._moments[: iteration + 1]))
+
+    def record(self, iteration: int, draws: Mapping[int, Draw]) -> None:
+        stored = []
+        for turn, target in enumerate(self._targets):
+            draw = draws[target.index]
+            cells = target.cells_of(draw).astype("float64")
+            self._moments[iteration, turn, 0] = mean = cells.sum() / len(cells)
+            self._moments[iteration, turn, 1] = ((cells - mean) ** 2).sum() / len(cells)
+            stored.append(draw.exact if draw.donors is None else target.observed[draw.donors])
+        for _ in range(self._steps, len(stored)):  # A chain that has ended takes no steps.
+            self._advance()
+        self._steps = 0
+        self._save(State(stored, self._moments[: iteration + 1]))
 
 
 @dataclass(frozen=True)
-class Record:
+class ChainResults:
     """The finished chains of one part: a fill for each target, and all their states' moments."""
 
     fills: list[Fill]
     moments: Array
 
     @classmethod
-    def of(cls, missing: Sequence[Array], states: Sequence[State], device: Device) -> "Record":
+    def of(cls, missing: Sequence[Array], states: Sequence[State], device: Device) -> "ChainResults":
         def stack(arrays: Sequence[Array]) -> Array:
             # A chain that a checkpoint had finished lies on the host, and the others where they ran.
             return device.xp.stack([device.asarray(array) for array in arrays])

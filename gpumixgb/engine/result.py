@@ -16,11 +16,11 @@ from gpumixgb.engine.checkpoint import Checkpoint
 from gpumixgb.engine.cluster import call_on, device_of, run_on
 from gpumixgb.engine.completed import Completed
 from gpumixgb.engine.progress import progress_bar
-from gpumixgb.engine.record import Record, State
-from gpumixgb.engine.run import Key, run, unfinished
+from gpumixgb.engine.record import ChainKey, ChainResults, State
+from gpumixgb.engine.run import run, unfinished
 from gpumixgb.engine.trace import Trace
 from gpumixgb.errors import InputError
-from gpumixgb.options import STUDY_OPTIONS, Basis, Options, check_int
+from gpumixgb.options import STUDY_OPTIONS, MethodKind, Options, check_int
 from gpumixgb.plan.derived import with_derived
 from gpumixgb.plan.setup import Setup
 from gpumixgb.table.base import Table
@@ -37,7 +37,7 @@ class Result:
     table: Table
     options: Options
     ran_on: str
-    records: Mapping[int, Record]
+    records: Mapping[int, ChainResults]
 
     @contextmanager
     def _again(self) -> Iterator[Setup]:
@@ -48,15 +48,17 @@ class Result:
     def iterate(self, iterations: int, progress: bool) -> Completed:
         more = check_int("iterations", iterations, least=1)
         with self._again() as setup:
-            if not setup.settings.can_go_on:
+            if not setup.settings.can_iterate:
                 raise InputError(
                     f"Method {self.options.method!r} has no iterations to add. Impute again instead."
                 )
+            # A run that ended within its burn-in did not make the iterations that a longer one would.
+            records = self.records if setup.settings.maxit > setup.settings.burn_in else {}
             setup.settings = replace(setup.settings, maxit=setup.settings.maxit + more)
             setup.options = replace(setup.options, maxit=setup.settings.maxit, progress=progress)
             states = {
                 (number, chain): record.state(chain)
-                for number, record in self.records.items()
+                for number, record in records.items()
                 for chain in range(setup.m)
             }
             return as_completed(setup, _finish(setup, states, setup.device.name, None))
@@ -64,14 +66,14 @@ class Result:
     def importance(self, name: Hashable) -> pd.Series:
         with self._again() as setup:
             index = setup.matrix.index_of.get(self.table.position(name, "importance"))
-            parts = {at: part for at, part in enumerate(setup.parts) if index in part.wanted}
-            if setup.settings.basis is not Basis.BOOSTING:
+            parts = {at: part for at, part in enumerate(setup.parts) if index in part.visit_sequence}
+            if not setup.settings.boosts:
                 raise InputError(f"Importance is for the mixgb methods, not for {self.options.method!r}.")
             if index is None or not parts:
                 raise InputError(f"Nothing was drawn for column {name!r}, so it has no model. Name another.")
             rises = [importances(setup, at, self.records[at].state(0), index) for at in parts]
         mean = np.average(rises, axis=0, weights=[len(part.rules[index].missing) for part in parts.values()])
-        allowed = sorted(set(range(len(mean))) - setup.parts[0].rules[index].barred)
+        allowed = sorted(set(range(len(mean))) - setup.parts[0].rules[index].excluded_predictors)
         names = pd.Index([setup.matrix.features[at].name for at in allowed], tupleize_cols=False)
         return pd.Series(mean[allowed], names, name="importance").sort_values(ascending=False, kind="stable")
 
@@ -87,37 +89,41 @@ def prepare(table: Table, options: Options) -> Setup:
     return setup
 
 
-def complete(setup: Setup, open_ended: bool = False) -> Result:
-    """Run all chains, with the setup's device current. `open_ended` is for models that will see new rows."""
+def complete(setup: Setup, for_new_rows: bool = False) -> Result:
+    """Run all chains, with the setup's device current. `for_new_rows` is for a model that is kept."""
     options, client = setup.options, setup.options.client
     checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint)
     device = setup.device.name if client is None else device_of(client, options.device)
     if options.nrounds == "cv":
-        choose_rounds = partial(cross_validated_rounds, open_ended=open_ended)
+        choose_rounds = partial(cross_validated_rounds, for_new_rows=for_new_rows)
         setup.set_rounds(
             choose_rounds(setup) if client is None else call_on(client, device, setup, choose_rounds)
         )
     return _finish(setup, checkpoint.resume(setup, device) if checkpoint else {}, device, checkpoint)
 
 
-def _finish(setup: Setup, states: dict[Key, State], device: str, checkpoint: Checkpoint | None) -> Result:
-    def keep(key: Key, state: State) -> None:
+def _finish(
+    setup: Setup, states: dict[ChainKey, State], device: str, checkpoint: Checkpoint | None
+) -> Result:
+    def save(key: ChainKey, state: State) -> None:
         states[key] = state
-        if checkpoint and (setup.settings.can_go_on or state.done == setup.settings.maxit):
+        if checkpoint and (setup.settings.can_iterate or state.iterations == setup.settings.maxit):
             checkpoint.save(key, state)
 
     chains, options, home = range(setup.m), setup.options, setup.table.device
     steps = sum(unfinished(setup, states, chains).values())
     with progress_bar(steps, options.progress and steps > 0) as advance:
         if options.client is None:
-            run(setup, states, chains, advance, keep)
+            run(setup, states, chains, advance, save)
         else:
-            run_on(options.client, device, setup, states, advance, keep)
+            run_on(options.client, device, setup, states, advance, save)
     records = {}
     with home.current():
         for number, part in enumerate(setup.parts):
-            if missing := [part.rules[index].missing for index in part.wanted]:
-                records[number] = Record.of(missing, [states.pop((number, chain)) for chain in chains], home)
+            if missing := [part.rules[index].missing for index in part.visit_sequence]:
+                records[number] = ChainResults.of(
+                    missing, [states.pop((number, chain)) for chain in chains], home
+                )
     return Result(setup.table, replace(options, client=None, checkpoint=None), device, records)
 
 
@@ -134,18 +140,18 @@ def as_completed(setup: Setup, result: Result) -> Completed:
 def shown_settings(setup: Setup) -> dict[str, Any]:
     options = setup.options
     shown = {name: getattr(options, name) for name in ("method", *STUDY_OPTIONS)} | vars(setup.settings)
-    del shown["takes"], shown["basis"]
+    del shown["takes"], shown["kind"], shown["burn_in"], shown["random_categories"]
     if isinstance(options.nrounds, Mapping):
         shown["nrounds"] = options.nrounds
     return deepcopy(shown)
 
 
-def _merged(setup: Setup, records: Mapping[int, Record]) -> tuple[dict[int, Fill], Trace]:
+def _merged(setup: Setup, records: Mapping[int, ChainResults]) -> tuple[dict[int, Fill], Trace]:
     """All parts' fills, by position in the table, and their moments."""
     pieces: dict[int, list[tuple[Fill, np.ndarray]]] = {}
     for number, record in records.items():
         part, moments = setup.parts[number], to_host(record.moments)
-        for turn, (index, fill) in enumerate(zip(part.wanted, record.fills, strict=True)):
+        for turn, (index, fill) in enumerate(zip(part.visit_sequence, record.fills, strict=True)):
             own = fill if part.rows is None else fill.within(setup.table.device.asarray(part.rows))
             pieces.setdefault(index, []).append((own, moments[:, :, turn]))
     if not pieces:
@@ -156,7 +162,7 @@ def _merged(setup: Setup, records: Mapping[int, Record]) -> tuple[dict[int, Fill
         fills[features[index].position] = Fill.joined(own_fills)
         columns.append(_pooled(np.array(own_moments), [len(fill.missing) for fill in own_fills]))
     # A chain that stops by itself has one state to show, and none to judge convergence by.
-    shown = slice(-1, None) if setup.settings.basis is Basis.FOREST_MEAN else slice(None)
+    shown = slice(-1, None) if setup.settings.kind is MethodKind.FOREST_MEAN else slice(None)
     return fills, Trace.of([features[index] for index in pieces], np.stack(columns, axis=2)[:, shown])
 
 

@@ -1,131 +1,122 @@
 """Running a setup's chains on this machine."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 
-from gpumixgb.engine.chain import Job, run_chain
-from gpumixgb.engine.compatible import run_compatible_chain
+from gpumixgb.engine.chain import Chain, Job
 from gpumixgb.engine.memory import chains_that_fit
-from gpumixgb.engine.record import Log, State
-from gpumixgb.engine.variants import run_jointly, run_while_improving
+from gpumixgb.engine.record import ChainKey, ChainRecorder, State
 from gpumixgb.engine.workers import Workers, available_threads
-from gpumixgb.methods.boosting import Trainer
-from gpumixgb.methods.forest import Forests
-from gpumixgb.methods.joint import JointNormal
-from gpumixgb.methods.learner import Learner
+from gpumixgb.methods.base import Context
+from gpumixgb.methods.column import Draw, make_target
 from gpumixgb.methods.linear import LinearTerms
-from gpumixgb.methods.marginal import Marginal
-from gpumixgb.methods.mixgb import Mixgb
-from gpumixgb.methods.regression import Regression
-from gpumixgb.methods.target import Target, make_target
-from gpumixgb.methods.trees import Trees
-from gpumixgb.options import Basis
-from gpumixgb.plan.parts import Part
+from gpumixgb.methods.registry import make_method
+from gpumixgb.methods.streams import Streams
+from gpumixgb.options import MethodKind
 from gpumixgb.plan.setup import Setup
 
-Key = tuple[int, int]
-"""The number of a part, and of a chain."""
-Keep = Callable[[Key, State], None]
+Save = Callable[[ChainKey, State], None]
 
 
-def unfinished(setup: Setup, states: Mapping[Key, State], chains: Sequence[int]) -> dict[Key, int]:
-    """The steps that these chains have left, where they have any."""
+def unfinished(setup: Setup, states: Mapping[ChainKey, State], chains: Sequence[int]) -> dict[ChainKey, int]:
+    """Count the steps that these chains have left, where they have any."""
     steps = {}
     for number, part in enumerate(setup.parts):
         for chain in chains:
-            done = states[number, chain].done if (number, chain) in states else 0
-            if left := (setup.settings.maxit - done) * len(part.wanted):
+            done = states[number, chain].iterations if (number, chain) in states else 0
+            if (left := (setup.settings.maxit - done) * len(part.visit_sequence)) > 0:
                 steps[number, chain] = left
     return steps
 
 
 def run(
-    setup: Setup, states: Mapping[Key, State], chains: Sequence[int], advance: Callable[[], None], keep: Keep
+    setup: Setup,
+    states: Mapping[ChainKey, State],
+    chains: Sequence[int],
+    advance: Callable[[], None],
+    save: Save,
 ) -> None:
-    """Take these chains on from their states, or from the start, and hand each new state to `keep`."""
+    """Take these chains on from their states, or from the start, and hand each new state to `save`."""
     left = unfinished(setup, states, chains)
     for number in range(len(setup.parts)):
-        if own := [chain for chain in chains if (number, chain) in left]:
-            _run_part(setup, number, {chain: states.get((number, chain)) for chain in own}, advance, keep)
+        if starts := [(chain, states.get((number, chain))) for chain in chains if (number, chain) in left]:
+            _run_part(setup, number, starts, advance, save)
 
 
 def _run_part(
-    setup: Setup, number: int, earlier: Mapping[int, State | None], advance: Callable[[], None], keep: Keep
+    setup: Setup,
+    number: int,
+    starts: Sequence[tuple[int, State | None]],
+    advance: Callable[[], None],
+    save: Save,
 ) -> None:
-    starts = [(chain, state and state.to(setup.device)) for chain, state in earlier.items()]
-    with working(setup, number, len(starts)) as (job, workers), warnings.catch_warnings():
-        # With few trees, some rows are in every bag. Filters are shared, so the workers cannot set this.
-        warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
-        impute = _chain(job, setup, workers)
+    starts = [(chain, state and state.to(setup.device)) for chain, state in starts]
+    with open_part(setup, number, len(starts)) as work:
+        method = make_method(work.context, setup.outcome)
+        with setup.device.worker():
+            method.prepare(partial(work.chain, 0))
 
-        def task(at: int) -> None:
-            chain, state = starts[at]
-            log = Log(job.targets, job.settings.maxit, state, advance, partial(keep, (number, chain)))
-            impute(job, chain, log)
+        def task(place: int) -> None:
+            chain, state = starts[place]
+            recorder = ChainRecorder(
+                work.job.targets, setup.settings.maxit, state, advance, partial(save, (number, chain))
+            )
+            started = work.chain(chain, state)
+            started.run(method.for_chain(started.streams), recorder)
 
-        workers.run(task, len(starts))
+        work.context.parallel(task, len(starts))
+
+
+@dataclass(frozen=True)
+class PartRun:
+    """One part of the table, ready for its chains. `streams` are the first chain's."""
+
+    job: Job
+    context: Context
+    streams: Streams
+
+    def chain(self, number: int, state: State | None = None) -> Chain:
+        return Chain(self.job, *self.start(number, state))
+
+    def start(self, number: int, state: State | None) -> tuple[Streams, list[Draw]]:
+        """Give a chain's streams and first draws: fresh ones, or a state's for the targets with gaps."""
+        streams, covered = replace(self.streams, chain=number), len(state.cells) if state else 0
+        # In the paper, all chains begin from the same fill.
+        start = self.streams if self.context.settings.kind is MethodKind.BOOSTING else streams
+        fresh = replace(self.job, targets=self.job.targets[covered:]).initial_draws(start)
+        return streams, [*(state.draws(self.job.targets[:covered]) if state else ()), *fresh]
 
 
 @contextmanager
-def working(setup: Setup, number: int, tasks: int, open_ended: bool = False) -> Iterator[tuple[Job, Workers]]:
-    """A part's job, and workers for so many tasks. `open_ended` models take rows with gaps anywhere."""
+def open_part(
+    setup: Setup, number: int, tasks: int, complete: Sequence[int] = (), for_new_rows: bool = False
+) -> Iterator[PartRun]:
+    """Make a part's targets, and workers for so many tasks. `complete` columns become targets too."""
     part, settings, device = setup.parts[number], setup.settings, setup.device
-    cores = int(settings.xgb_params.get("nthread", 0))
-    room = chains_that_fit(part, tasks, device)
-    workers = Workers(device, tasks, cores if cores > 0 else available_threads(), room)
+    matrix, xp, cores = part.matrix, device.xp, int(settings.xgb_params.get("nthread", 0))
+    room = chains_that_fit(part, settings, tasks, device)
+    workers = Workers(device, tasks, cores if cores > 0 else available_threads(), room, matrix.values.size)
     with workers.open():
-        matrix, xp = part.matrix, device.xp
-        terms = LinearTerms.of(matrix.features, matrix.values, open_ended or _keeps_gaps(part))
-        targets = [make_target(matrix, index, part.rules[index], settings, terms) for index in part.wanted]
+        indices = [*part.visit_sequence, *complete]
+        terms = LinearTerms.of(matrix.features, has_gaps=for_new_rows or part.keeps_gaps)
+        targets = [make_target(matrix, index, part.rules[index], settings, terms) for index in indices]
+        computed = {column.index: column for column in setup.derived if column.index is not None}
         derived = [
-            (own, xp.flatnonzero(xp.isnan(matrix.values[:, own.index])))
-            for own in setup.derived
-            if own.index is not None
+            (column, xp.flatnonzero(xp.isnan(matrix.values[:, index]))) for index, column in computed.items()
         ]
-        seed = setup.seed + (number << 64)  # Groups must not share their draws.
-        yield Job(matrix, targets, terms, derived, settings, device, seed, workers.check), workers
-
-
-def _keeps_gaps(part: Part) -> bool:
-    filled = {index: len(rule.missing) for index, rule in part.rules.items()}
-    return any(feature.gaps > filled.get(index, 0) for index, feature in enumerate(part.matrix.features))
-
-
-def _chain(job: Job, setup: Setup, workers: Workers) -> Callable[[Job, int, Log], None]:
-    """What makes one imputation under the job's method."""
-    settings = job.settings
-    match settings.basis:
-        case Basis.BOOSTING:
-            method = boosting(job, learner_for(job, workers), job.targets, workers)
-            if setup.outcome is None:
-                return partial(run_chain, method)
-            return partial(run_compatible_chain, method, setup.outcome)
-        case Basis.REGRESSION:
-            return partial(run_chain, Regression(settings))
-        case Basis.TREE | Basis.FOREST:
-            return partial(run_chain, Trees(settings, Forests(job.device, workers.threads)))
-        case Basis.FOREST_MEAN:
-            return partial(run_while_improving, Trees(settings, Forests(job.device, workers.threads)))
-        case Basis.JOINT_NORMAL:
-            return partial(run_jointly, JointNormal(job.matrix.values, job.terms, settings))
-    return partial(run_chain, Marginal(settings))
-
-
-def learner_for(job: Job, workers: Workers) -> Learner:
-    trainer = Trainer(job.matrix, job.device, job.settings, workers.threads, job.check)
-    return Learner(job.settings, trainer, job.terms)
-
-
-def boosting(job: Job, learner: Learner, targets: Sequence[Target], workers: Workers) -> Mixgb:
-    """The method, with the fits to these targets that all chains share."""
-    method = Mixgb(learner, {})
-    if job.settings.pmm_type in (0, 1):
-        values = job.start(0)
-
-        def fit_whole(turn: int) -> None:
-            method.fit_whole(values, targets[turn], job.booster_seed(0, 0, turn) + 1)
-
-        workers.run(fit_whole, len(targets))
-    return method
+        context = Context(
+            matrix=matrix,
+            targets=targets,
+            computed=list(computed),
+            settings=settings,
+            device=device,
+            terms=terms,
+            for_new_rows=for_new_rows,
+            threads=workers.threads,
+            check=workers.check,
+            parallel=workers.run,
+        )
+        streams = Streams(device, setup.seed + (number << 64), 0)  # Groups must not share their draws.
+        yield PartRun(Job(matrix.values, targets, derived, settings.initial, workers.check), context, streams)

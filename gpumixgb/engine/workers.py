@@ -1,5 +1,6 @@
 """Running tasks side by side on threads, each on its own stream."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
@@ -10,9 +11,12 @@ import xgboost  # noqa: F401  (loads the OpenMP runtime that the controller look
 from threadpoolctl import ThreadpoolController
 
 from gpumixgb.device import Device
+from gpumixgb.process import one_blas_thread, restored_warnings
 
 # Five chains on fewer cores finish sooner together than in uneven waves.
 _FEWEST_WORKERS, _WORKERS_PER_GPU = 5, 8
+# A smaller table's time goes to the interpreter, for which threads would only compete.
+_FEW_CELLS = 20_000
 
 
 class Stopped(Exception):
@@ -25,19 +29,20 @@ def _pools() -> ThreadpoolController:
 
 
 def available_threads() -> int:
-    """The cores that this process may use, as limited by `OMP_NUM_THREADS` or threadpoolctl."""
+    """Count the cores that this process may use, as limited by `OMP_NUM_THREADS` or threadpoolctl."""
     return min((pool["num_threads"] for pool in _pools().select(user_api="openmp").info()), default=1)
 
 
 def one_thread() -> AbstractContextManager[object]:
-    """A context in which XGBoost starts no threads."""
+    """Give a context in which XGBoost starts no threads."""
     return _pools().limit(limits=1, user_api="openmp")
 
 
 class Workers:
     """A share-out of `cores` among `tasks`: `count` run at once, within `room`, with `threads` each."""
 
-    def __init__(self, device: Device, tasks: int, cores: int, room: int) -> None:
+    def __init__(self, device: Device, tasks: int, cores: int, room: int, cells: int) -> None:
+        cores = 1 if cells < _FEW_CELLS else cores
         most = _WORKERS_PER_GPU if device.is_gpu else max(cores, _FEWEST_WORKERS) if cores > 1 else 1
         waves = -(-tasks // min(most, room))
         self.count = -(-tasks // waves)
@@ -46,12 +51,15 @@ class Workers:
 
     @contextmanager
     def open(self) -> Iterator[None]:
-        """The context for all of a run's work. Small matrix products are fastest on the calling thread."""
-        with self._device.pooled(), _pools().limit(limits=1, user_api="blas"):
+        """Enter the context for a run's work. Small matrix products are fastest on the calling thread."""
+        with self._device.pooled(), one_blas_thread(), restored_warnings():
+            warnings.filterwarnings(
+                "ignore", "Some inputs do not have OOB scores"
+            )  # From a forest of few trees.
             yield
 
     def check(self) -> None:
-        """Tasks call this between steps, so that all end soon after one fails."""
+        """Raise if the run is to stop. Tasks call this between steps, so all end soon after one fails."""
         if self._stop.is_set():
             raise Stopped
 

@@ -1,1 +1,1 @@
-"""Ways to draw the missing cells of one column."""
+"""The imputation methods. Each fits a sampler to one column, and the sampler draws that column's gaps."""

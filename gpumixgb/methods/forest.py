@@ -5,7 +5,7 @@ from typing import Any
 
 from gpumixgb.device import Array, Device
 from gpumixgb.errors import DeviceError
-from gpumixgb.methods.target import Target
+from gpumixgb.methods.column import Target
 
 _MOST_BINS = 256
 

@@ -1,114 +1,143 @@
-"""The linear terms of the matrix, from which the default method starts boosting."""
+"""The terms of a linear model on the matrix: numbers, indicators of levels, and products of those."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
 from gpumixgb.device import Array, namespace, row_chunks, to_host
-from gpumixgb.table.matrix import Feature
+from gpumixgb.table.matrix import Feature, gather
 
 # A category gets indicators for its commonest levels: at most the first number, and about the second in all.
 _INDICATORS_EACH, _INDICATORS_IN_ALL = 31, 256
-# Factors of a product stop at this many standard deviations, so that an outlier is not squared.
-_REACH = 4.0
+# The factors of a product are cut off at this many standard deviations, so that an outlier is not squared.
+_FACTOR_LIMIT = 4.0
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class LinearTerms:
-    """Numbers as they are, indicators for the levels of categories, and then any products of those.
+    """The main terms, and then the squares and pairwise products of those at the positions `factors`.
 
-    `owners` has each main term's column of the matrix, and `codes` each indicator's level. Products are of
-    the terms at the positions `factors`. With `has_gaps`, a gap counts as a typical value.
+    `columns` has each main term's column of the matrix. The last of those terms are indicators, of the
+    levels in `codes`. With `has_gaps`, a gap counts as a typical value.
     """
 
-    owners: list[int]
-    codes: Array
+    columns: list[int]
+    codes: list[int]
     has_gaps: bool
     factors: list[int] = field(default_factory=list)
 
     @classmethod
-    def of(cls, features: Sequence[Feature], values: Array, has_gaps: bool) -> "LinearTerms":
+    def of(cls, features: Sequence[Feature], has_gaps: bool) -> "LinearTerms":
         plain = [index for index, feature in enumerate(features) if feature.levels <= 2]
         coded = [index for index, feature in enumerate(features) if feature.levels > 2]
-        most = int(np.clip(_INDICATORS_IN_ALL // max(len(coded), 1), 2, _INDICATORS_EACH))
+        most = min(max(_INDICATORS_IN_ALL // max(len(coded), 1), 2), _INDICATORS_EACH)
         pairs = [(index, code) for index in coded for code in range(min(features[index].levels - 1, most))]
-        codes = namespace(values).asarray(np.array([code for _, code in pairs], dtype="float32"))
-        return cls(plain + [index for index, _ in pairs], codes, has_gaps)
+        return cls(plain + [index for index, _ in pairs], [code for _, code in pairs], has_gaps)
 
-    def __post_init__(self) -> None:
-        xp, count = namespace(self.codes), len(self.factors)
-        self._owners, self._factors = np.array(self.owners, dtype=int), np.array(self.factors, dtype=int)
-        self._sources = xp.asarray(self._owners) if len(self.codes) else None
-        self._device_factors = xp.asarray(self._factors)
-        self._pairs = xp.asarray(np.stack(np.triu_indices(count)))
-        self.main, self._plain = len(self.owners), len(self.owners) - len(self.codes)
-        self.width = self.main + count * (count + 1) // 2
+    @property
+    def width(self) -> int:
+        return len(self.columns) + len(self.factors) * (len(self.factors) + 1) // 2
 
-    def with_products(self, factors: np.ndarray) -> "LinearTerms":
-        """These terms, and the squares and pairwise products of those at the positions `factors`."""
-        return replace(self, factors=factors.tolist())
+    def only(self, positions: Sequence[int]) -> "LinearTerms":
+        """Keep the main terms at these ascending positions, and no products."""
+        plain = len(self.columns) - len(self.codes)
+        codes = [self.codes[position - plain] for position in positions if position >= plain]
+        return LinearTerms([self.columns[position] for position in positions], codes, self.has_gaps)
 
-    def allowed(self, hidden: Collection[int]) -> np.ndarray:
-        """The terms that come from no hidden column."""
-        visible = ~np.isin(self._owners, list(hidden))
-        first, second = np.triu_indices(len(self._factors))
-        return np.flatnonzero(
-            np.append(visible, visible[self._factors[first]] & visible[self._factors[second]])
-        )
+    def without(self, excluded: Collection[int]) -> "LinearTerms":
+        """Keep the main terms that come from no excluded column, and no products."""
+        return self.only([position for position, column in enumerate(self.columns) if column not in excluded])
 
-    def expand(self, block: Array) -> Array:
-        """The terms of these rows of the matrix."""
-        xp, terms = namespace(block), block
+    def with_products(self, factors: Sequence[int]) -> "LinearTerms":
+        return replace(self, factors=list(factors))
+
+    @cached_property
+    def _categories(self) -> tuple[list[int], np.ndarray, np.ndarray]:
+        """The columns to read, each indicator's place among them, and its level."""
+        plain = len(self.columns) - len(self.codes)
+        coded, places = np.unique(np.array(self.columns[plain:], dtype=int), return_inverse=True)
+        return self.columns[:plain] + coded.tolist(), plain + places, np.array(self.codes, "float32")[:, None]
+
+    def main_terms(self, values: Array, rows: Array) -> Array:
+        """Compute the main terms of these rows of the matrix, a row for each term."""
+        xp, (columns, places, codes) = namespace(values), self._categories
+        block = gather(values, rows, columns)
         if self.has_gaps:
-            terms = xp.where(xp.isnan(terms), np.float32(0), terms)
-        if self._sources is not None:
-            terms = terms.take(self._sources, axis=1)
-            terms[:, self._plain :] = terms[:, self._plain :] == self.codes
-        if self.width == self.main:
-            return terms
-        # Terms run along the first axis here, so that each product is one contiguous pass.
-        factors = xp.clip(terms.take(self._device_factors, axis=1).T, -_REACH, _REACH).copy(order="C")
-        result = xp.empty((self.width, len(terms)), dtype="float32")
-        result[: self.main] = terms.T
-        xp.multiply(factors[self._pairs[0]], factors[self._pairs[1]], out=result[self.main :])
-        return result.T
+            xp.copyto(block, 0, where=xp.isnan(block))
+        if not self.codes:
+            return block
+        indicators = block[xp.asarray(places)] == xp.asarray(codes)
+        return xp.concatenate([block[: len(self.columns) - len(self.codes)], indicators], dtype="float32")
 
-    def predict(self, block: Array, coefficients: Array) -> Array:
-        """The product of [1, terms] and coefficients on the same device, rounded to float32.
+    def _factor_values(self, main: Array) -> Array:
+        xp = namespace(main)
+        return xp.clip(main[xp.asarray(self.factors)], -_FACTOR_LIMIT, _FACTOR_LIMIT)
 
-        With float64 coefficients, equal rows tie wherever they lie in a block of any size.
-        """
-        xp = namespace(block)
-        parts = [
-            self.expand(block[rows]) @ coefficients[1:] for rows in row_chunks(block, len(block), self.width)
-        ]
-        total = (parts[0] if len(parts) == 1 else xp.concatenate(parts)) + coefficients[0]
-        return total.astype("float32", copy=False)
+    def design(self, values: Array, rows: Array, responses: Array | None = None) -> Array:
+        """Stack a row of ones, the terms, and any rows of `responses`."""
+        xp, main = namespace(values), self.main_terms(values, rows)
+        design = xp.empty(
+            (1 + self.width + (0 if responses is None else len(responses)), len(rows)), "float32"
+        )
+        design[0], design[1 : 1 + len(main)] = 1, main
+        if self.factors:
+            factors, start = self._factor_values(main), 1 + len(main)
+            for first in range(len(factors)):
+                stop = start + len(factors) - first
+                xp.multiply(factors[first], factors[first:], out=design[start:stop])
+                start = stop
+        if responses is not None:
+            design[1 + self.width :] = responses
+        return design
 
-    def gram(self, block: Array, labels: Array, classes: int, weights: Array | None = None) -> np.ndarray:
-        """Weighted sums of products of [1, terms, labels]. Classes give an indicator each."""
-        xp = namespace(block)
-        size = 1 + self.width + max(classes, 1)
-        total = xp.zeros((size, size))
-        for rows in row_chunks(block, len(block), size):
-            terms, own = self.expand(block[rows]), labels[rows, None]
-            part = xp.empty((len(own), size), order="F" if terms.flags.f_contiguous else "C")
-            part[:, 0] = 1
-            part[:, 1 : self.width + 1] = terms
-            part[:, self.width + 1 :] = own == xp.arange(classes) if classes else own
-            if weights is not None:
-                part *= xp.sqrt(weights[rows, None].astype("float64"))
-            total += part.T @ part
+    def chunks(self, values: Array, rows: Array) -> Iterator[slice]:
+        return iter(row_chunks(values, len(rows), self.width + 2))
+
+    def gram(self, values: Array, rows: Array, responses: Array, precise: bool = True) -> np.ndarray:
+        """Sum the products of [1, terms, responses] over these rows: in float64 if `precise`."""
+        total = 0
+        for chunk in self.chunks(values, rows):
+            design = self.design(values, rows[chunk], responses[:, chunk])
+            design = design.astype("float64") if precise else design
+            total = total + (design @ design.T).astype("float64", copy=False)
         return to_host(total)
+
+    def predict(self, values: Array, rows: Array, coefficients: Array) -> Array:
+        """Multiply [1, terms] by coefficients, which have a column for each class if there are several.
+
+        The result is float32, with any classes along its first axis. Float64 coefficients make equal rows
+        tie wherever they lie in a batch of any size.
+        """
+        xp, count = namespace(values), len(self.columns)
+        by_class = coefficients.reshape(len(coefficients), -1).T
+        if self.factors:  # The products are a quadratic form, which is quicker than listing them.
+            first, second = map(xp.asarray, np.triu_indices(len(self.factors)))
+            form = xp.zeros((len(by_class), len(self.factors), len(self.factors)), coefficients.dtype)
+            form[:, first, second] = by_class[:, 1 + count :]
+        result = xp.empty((len(by_class), len(rows)), "float32")
+        for chunk in row_chunks(values, len(rows), count + len(by_class) * len(self.factors)):
+            main = self.main_terms(values, rows[chunk])
+            total = by_class[:, 1 : 1 + count] @ main + by_class[:, :1]
+            if self.factors:
+                factors = self._factor_values(main)
+                total += ((form @ factors) * factors).sum(axis=1)
+            result[:, chunk] = total
+        return result[0] if coefficients.ndim == 1 else result
 
     def sums(self, values: Array, rows: Array, starts: Array) -> np.ndarray:
-        """The sum of the terms over each run of `rows`. Runs begin at `starts`, which ends with len(rows)."""
+        """Sum the main terms over each run of `rows`. Runs begin at `starts`, which ends with len(rows)."""
         xp = namespace(values)
-        total = xp.zeros((len(starts) - 1, self.width))
-        for chunk in row_chunks(values, len(rows), self.width):
-            terms = self.expand(values.take(rows[chunk], axis=0))
-            running = xp.zeros((len(terms) + 1, self.width))
-            running[1:] = xp.cumsum(xp.nan_to_num(terms), axis=0, dtype="float64")
-            total += xp.diff(running[xp.clip(starts - chunk.start, 0, len(terms))], axis=0)
-        return to_host(total)
+        total = xp.zeros((len(self.columns), len(starts) - 1))
+        for chunk in self.chunks(values, rows):
+            main = xp.nan_to_num(self.main_terms(values, rows[chunk]))
+            cumulative = xp.zeros((len(main), main.shape[1] + 1))
+            cumulative[:, 1:] = xp.cumsum(main, axis=1, dtype="float64")
+            total += xp.diff(cumulative[:, xp.clip(starts - chunk.start, 0, main.shape[1])], axis=1)
+        return to_host(total).T
+
+
+def indicators(labels: Array, classes: int) -> Array:
+    """Give a row of responses for each class, or the labels themselves as one row."""
+    return labels == namespace(labels).arange(classes)[:, None] if classes else labels[None]

@@ -34,29 +34,53 @@ def nearest(donors: Array, recipients: Array, k: int, uniforms: Array) -> Array:
 
 
 def _nearest_on_cpu(donors: np.ndarray, keys: np.ndarray, k: int, uniforms: np.ndarray) -> np.ndarray:
-    """The twin of kernels/match.cu, which gives the same picks."""
+    """Do on the CPU what kernels/match.cu does, with the same result."""
     order = np.argsort(keys)  # Searching in order keeps to the cache.
     keys, draw = keys[order], uniforms[order] * k
     rank = np.minimum(draw.astype(np.int64), k - 1)
 
-    # Position p of `donors` is p + 1 here, between two donors that are never near.
-    padded = np.concatenate([[-np.inf], donors, [np.inf]])
-    split = np.searchsorted(donors, keys)
-    left, right, distance = split.copy(), split.copy(), np.zeros(len(keys))
-    for step in range(rank.max(initial=0) + 1):
-        below, above, walking = keys - padded[left], padded[right + 1] - keys, step <= rank
-        np.copyto(distance, np.minimum(below, above), where=walking)
-        left -= walking & (below <= above)
-        right += walking & (below > above)
+    # The donors up to that rank are a window of rank + 1. Each donor that lies to the left of the key, and is
+    # no further than its counterpart on the right, moves the window one place to the left.
+    padded = np.concatenate([np.full(k + 1, -np.inf), donors, np.full(k + 1, np.inf)])
+    split = np.searchsorted(padded, keys)
+    left, farthest = split.copy(), split + rank
+    for step in range(k):
+        left -= (keys - padded[split - step - 1] <= padded[farthest - step] - keys) & (step <= rank)
+    right = left + rank + 1
+    below, above = keys - padded[left], padded[right - 1] - keys
+    distance = np.maximum(below, above)
+    picks = np.where(below > above, left, right - 1)
 
-    left -= keys - padded[left] == distance
-    right += padded[right + 1] - keys == distance
-    ends = np.stack([padded[left + 1], padded[right]])
-    starts = np.searchsorted(donors, ends)
-    sizes = np.searchsorted(donors, ends, side="right") - starts
-    left_count = sizes[0] * ((left < split) & (keys - ends[0] == distance))
-    tied = left_count + sizes[1] * ((right > split) & (ends[1] - keys == distance))
-    place = np.minimum(((draw - rank) * tied).astype(np.int64), tied - 1)
-    picks = np.empty_like(split)
-    picks[order] = np.where(place < left_count, starts[0] + place, starts[1] + place - left_count)
-    return picks
+    # Every donor at that distance is as near. They form at most one run on each side.
+    tied = (keys - padded[left - 1] == distance) | (padded[right] - keys == distance)
+    if k > 1:
+        inner = np.where(below > above, left + 1, right - 2)
+        tied |= (rank > 0) & ((below == above) | (padded[inner] == padded[picks]))
+    if len(tied := np.flatnonzero(tied)):
+        picks[tied] = _among_ties(
+            padded, *(each[tied] for each in (keys, split, left, right, distance, draw - rank))
+        )
+    result = np.empty_like(picks)
+    result[order] = picks - k - 1
+    return result
+
+
+def _among_ties(
+    donors: np.ndarray,
+    keys: np.ndarray,
+    split: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    distance: np.ndarray,
+    uniforms: np.ndarray,
+) -> np.ndarray:
+    """Choose among all donors at each distance, given the window [left, right) that reaches it."""
+    left = left - (keys - donors[left - 1] == distance)
+    last = right - 1 + (donors[right] - keys == distance)
+    changes = np.concatenate([[True], donors[1:] != donors[:-1], [True]])
+    starts, run = np.flatnonzero(changes), np.cumsum(changes[:-1]) - 1
+    sizes, left_run, right_run = np.diff(starts), run[left], run[last]
+    left_count = sizes[left_run] * ((left < split) & (keys - donors[left] == distance))
+    count = left_count + sizes[right_run] * ((last >= split) & (donors[last] - keys == distance))
+    place = np.minimum((uniforms * count).astype(np.int64), count - 1)
+    return np.where(place < left_count, starts[left_run] + place, starts[right_run] + place - left_count)

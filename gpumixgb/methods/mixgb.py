@@ -1,110 +1,140 @@
-"""One column step of Algorithm 1: fit, predict, and find each recipient a donor."""
+"""Algorithm 1 of Deng and Lumley (2022): XGBoost on a bootstrap sample, and predictive mean matching."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from copy import copy
 
 from gpumixgb.device import Array, namespace
-from gpumixgb.methods.balance import bands
-from gpumixgb.methods.learner import Learner, Model, Sample
-from gpumixgb.methods.sampler import Conditional, Donors, Sampler, Shift, Unconditional, Use, on_scale
-from gpumixgb.methods.target import Draw, Target, draw_below
+from gpumixgb.methods.base import Context, Method, Pilot, Sampler, Step
+from gpumixgb.methods.boosting import Rows, Trainer, sketch
+from gpumixgb.methods.column import Target
+from gpumixgb.methods.model import Model, Trees
+from gpumixgb.methods.resampling import bootstrap_counts
+from gpumixgb.methods.samplers import (
+    Matching,
+    Output,
+    Prediction,
+    RandomDonor,
+    matching_scale,
+    sort_keys,
+    thinned,
+)
+from gpumixgb.methods.streams import Purpose, Streams
+from gpumixgb.options import Settings
+from gpumixgb.table.matrix import gather
 
 
-class Step(NamedTuple):
-    """What a column's draw depends on, beside the matrix.
-
-    `counts` has each row's weight in the bootstrap, and `donor_counts` that in type 3's second bootstrap.
-    Models learn from the columns in `frozen`, by index, in place of the matrix's current ones.
-    """
-
-    hidden: Collection[int]
-    counts: Array | None
-    donor_counts: Array | None
-    generator: Any
-    seed: int
-    frozen: Mapping[int, Array] | None = None
+def output_for(target: Target, settings: Settings) -> Output | None:
+    """Choose what is made of a column's predictions. None stands for matching."""
+    if target.classes and not settings.random_categories:
+        return Output.LIKELIEST_CLASS
+    if target.classes:
+        return None if target.classes == 2 and settings.pmm_link else Output.RANDOM_CLASS
+    if settings.pmm_type is not None:
+        return None
+    return Output.VALUE if target.takes_values(settings) else Output.NEAREST_VALUE
 
 
-class WholeFit(NamedTuple):
-    """A model of all observed rows as first filled, and its predictions for them. All chains share it."""
+class Mixgb(Method):
+    """The paper's methods. Every model has all columns, the excluded ones zeroed, and so the same bins."""
 
-    model: Model
-    margin: Array
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        columns = range(len(context.matrix.features))
+        self.trainer = Trainer(context, columns, sketch(context, context.matrix.values, columns), bins=256)
+        self._shared: dict[int, tuple[Model, Array]] = {}
+        self._counts: list[Array | None] = [None, None]
+        self._frozen: dict[int, Array] = {}
 
-
-@dataclass(frozen=True)
-class Mixgb:
-    """Draws columns. `whole` has the fits that matching types 0 and 1 use, by column."""
-
-    learner: Learner
-    whole: dict[int, WholeFit]
-    most_donors: int | None = None
-
-    def fit_whole(self, values: Array, target: Target, seed: int) -> None:
-        if target.classes == 1 or (
-            self.learner.settings.pmm_type == 1 and self._use(target) is not Use.MATCH
-        ):
+    def prepare(self, pilot: Callable[[], Pilot]) -> None:
+        """For matching types 0 and 1, fit one model to all observed rows, and predict those."""
+        if self.settings.pmm_type not in (0, 1):
             return
-        sample = Sample.of(target.observed, target.labels, None)
-        model = self.learner.fit(values, sample, target, target.barred, seed).light()
-        self.whole[target.index] = WholeFit(model, model.margin(values, target.observed))
+        steps = pilot().steps(0)
 
-    def draw(self, values: Array, target: Target, step: Step) -> Draw:
-        uniforms = step.generator.random((2 if target.classes > 2 else 1, len(target.missing)))
-        return self.fit(values, target, step).draw(target, values, target.missing, uniforms)
+        def fit_shared(turn: int) -> None:
+            target = steps[turn].target
+            step = steps[turn]._replace(
+                excluded_predictors=target.excluded_predictors, seed=steps[turn].seed + 1
+            )
+            if target.classes != 1 and (self.settings.pmm_type == 0 or not output_for(target, self.settings)):
+                model = self._fit_model(step, *self._resampled(target, None), keep=True)
+                self._shared[target.index] = model, model.predict(step.values, target.observed)
 
-    def fit(self, values: Array, target: Target, step: Step) -> Sampler:
-        settings, xp = self.learner.settings, namespace(values)
-        sample = Sample.of(target.observed, target.labels, None if settings.pmm_type == 0 else step.counts)
-        alike = bool(sample.labels[sample.bag[0]] == sample.labels[sample.bag[-1]])
-        if alike or len(step.hidden) == values.shape[1]:  # There is nothing to learn, or to learn it from.
-            weights = xp.ones(len(sample.bag)) if sample.weights is None else sample.weights
-            return Unconditional(
-                self._thinned(sample.bag), xp.cumsum(self._thinned(weights), dtype="float64")
+        self.context.parallel(fit_shared, len(steps))
+
+    def for_chain(self, streams: Streams) -> "Mixgb":
+        """Draw the chain's bootstrap sample, and the second one that type 3 matching needs."""
+        method, generator = copy(self), streams.generator(Purpose.RESAMPLE)
+        rows, samples = len(self.context.matrix.values), 2 if self.settings.pmm_type == 3 else 1
+        if self.settings.bootstrap:
+            method._counts = [bootstrap_counts(rows, generator) for _ in range(samples)]
+        method._frozen = {}
+        return method
+
+    def fit(self, step: Step) -> Sampler:
+        # Algorithm 1 copies its resample before it draws any column. A sequential start has nothing to copy.
+        freezes = (
+            self.settings.bootstrap
+            and self.settings.initial != "sequential"
+            and not self.context.for_new_rows
+        )
+        if freezes and step.turn == 0:
+            self._frozen = {index: step.values[:, index].copy() for index in self.context.computed}
+        sampler = self._fit_sampler(step)
+        if freezes:
+            self._frozen[step.target.index] = step.values[:, step.target.index].copy()
+        return sampler
+
+    def _fit_sampler(self, step: Step) -> Sampler:
+        target, settings, keep = step.target, self.settings, self.context.for_new_rows
+        training, weights = self._resampled(target, None if settings.pmm_type == 0 else self._counts[0])
+        if not step.predictors or bool(target.labels[training[0]] == target.labels[training[-1]]):
+            return RandomDonor.of(
+                thinned(training, keep), None if weights is None else thinned(weights, keep)
             )
         if settings.pmm_type == 0:
-            model = self.whole[target.index].model
+            model = self._shared[target.index][0]
         else:
-            model = self.learner.fit(values, sample, target, step.hidden, step.seed, step.frozen)
-        use = self._use(target)
-        donors = self._donors(values, target, step, model, sample) if use is Use.MATCH else None
-        return Conditional(model, use, donors)
+            model = self._fit_model(step, training, weights, keep)
+        if output := output_for(target, settings):
+            return Prediction(model, output)
 
-    def _use(self, target: Target) -> Use:
-        settings = self.learner.settings
-        if target.classes and not settings.match_categories:
-            return Use.LIKELIEST_CLASS
-        if target.classes:
-            return Use.MATCH if target.classes == 2 else Use.RANDOM_CLASS
-        if settings.pmm_type is not None:
-            return Use.MATCH
-        return Use.VALUE if target.takes_values(settings) else Use.NEAREST_VALUE
+        # The donors' predictions follow the paper's Table 1.
+        donors = thinned(namespace(training).arange(len(target.observed), dtype="int32"), keep)
+        if settings.pmm_type in (0, 1):
+            margins = self._shared[target.index][1][donors]
+        elif settings.pmm_type == 3:
+            second = self._fit_model(
+                step._replace(seed=step.seed + 1), *self._resampled(target, self._counts[1])
+            )
+            margins = second.predict(step.values, target.observed[donors])
+        else:
+            margins = model.predict(step.values, target.observed[donors])
+        as_probability = bool(target.classes) and settings.pmm_link == "prob"
+        keys = sort_keys(matching_scale(margins, as_probability))
+        return Matching(model, donors, *keys, settings.pmm_k, as_probability)
 
-    def _thinned(self, array: Array) -> Array:
-        step = -(-len(array) // (self.most_donors or len(array)))
-        return array[step // 2 :: step]
+    @staticmethod
+    def _resampled(target: Target, counts: Array | None) -> tuple[Array, Array | None]:
+        """Find the donors that are in a resample, and their weights. If none is, all count once."""
+        xp = namespace(target.observed)
+        if counts is not None and len(training := xp.flatnonzero(weights := counts[target.observed])):
+            return training, weights[training]
+        return xp.arange(len(target.observed)), None
 
-    def _donors(self, values: Array, target: Target, step: Step, model: Model, sample: Sample) -> Donors:
-        """The donors, with their predictions as in the paper's Table 1."""
-        settings, xp = self.learner.settings, namespace(values)
-        if settings.pmm_type == 3:
-            sample = Sample.of(target.observed, target.labels, step.donor_counts)
-            model = self.learner.fit(values, sample, target, step.hidden, step.seed + 1, step.frozen)
-        refined, shared = settings.out_of_bag and not target.classes, settings.pmm_type in (0, 1)
-        pool = sample.donors if refined and not shared else xp.arange(len(target.observed))
-        if target.classes and settings.out_of_bag and settings.bootstrap and not shared:
-            # Out-of-bag donors would weaken a two-level column's slopes. A resample of all rows
-            # does not, and still carries the uncertainty of its share.
-            pool = draw_below(len(pool), step.generator.random(len(pool)))
-        pool, as_chances = self._thinned(pool), bool(target.classes) and settings.pmm_link == "prob"
-        rows = target.observed[pool]
-        margin = self.whole[target.index].margin[pool] if shared else model.margin(values, rows)
-        keys = given = on_scale(margin, as_chances)
-        banded = shift = None
-        if refined:
-            banded, keys = bands(values, target, self.learner, model.moments, rows, given)
-        if refined and not target.feature.levels:
-            shift = Shift.fit(target.labels[pool], given)
-        order = xp.argsort(keys, kind="stable").astype("int32")
-        return Donors(pool.astype("int32"), order, keys[order], settings.pmm_k, as_chances, banded, shift)
+    def rows(self, step: Step, donors: Array, weights: Array | None = None) -> Rows:
+        """Gather these donors' predictors and labels."""
+        rows = step.target.observed[donors]
+        block = gather(step.values, rows, self.trainer.columns)
+        for index, column in self._frozen.items():
+            block[index] = column[rows]
+        block[namespace(block).asarray(list(step.excluded_predictors))] = 0
+        return Rows(block, step.target.labels[donors], weights)
+
+    def _fit_model(self, step: Step, training: Array, weights: Array | None, keep: bool = False) -> Model:
+        rounds = step.target.rounds or self.settings.nrounds or 1
+        booster, _ = self.trainer.train(
+            self.rows(step, training, weights), step.target.classes, rounds, step.seed
+        )
+        trees = Trees(booster, rounds, self.trainer.columns)
+        return Model([trees.trimmed() if keep else trees])

@@ -8,6 +8,7 @@ from typing import Any
 import xgboost
 
 from gpumixgb.errors import InputError
+from gpumixgb.process import restored_warnings
 
 _ALIASES = {"learning_rate": "eta", "n_jobs": "nthread"}
 _BY_TYPE = "it follows from each column's type"
@@ -38,7 +39,11 @@ def checked(params: Any) -> dict[str, Any]:
             raise InputError(f"xgb_params: {name} must be {_ONLY[name]!r}, not {value!r}.")
     params = {_ALIASES.get(name, name): value for name, value in params.items() if value is not None}
     try:
-        with warnings.catch_warnings(record=True, action="always") as caught, xgboost.config_context():
+        with (
+            restored_warnings(),
+            warnings.catch_warnings(record=True, action="always") as caught,
+            xgboost.config_context(),
+        ):
             trial = {**params, "num_feature": 1, "validate_parameters": True, "verbosity": 1}
             xgboost.Booster(trial).save_config()
     except (ValueError, TypeError) as error:

@@ -1,77 +1,89 @@
 """Bayesian regression: Rubin (1987, section 5.3), and Little's (1988) matching on its predictions."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gpumixgb.device import Array, namespace
-from gpumixgb.methods.matching import match
-from gpumixgb.methods.mixgb import Step
-from gpumixgb.methods.sampler import draw_classes
-from gpumixgb.methods.target import Draw, Target
-from gpumixgb.models.ridge import Moments, Ridge
+from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.methods.base import Method, Sampler, Step
+from gpumixgb.methods.column import Draw, ObservedColumn
+from gpumixgb.methods.linear import LinearTerms, indicators
+from gpumixgb.methods.model import LinearFit, Model
+from gpumixgb.methods.samplers import Matching, sort_keys, thinned
+from gpumixgb.methods.streams import draw_classes
+from gpumixgb.models.ridge import Moments, Ridge, solve_normal_equations
 from gpumixgb.models.softmax import fit_softmax, softmax
-from gpumixgb.options import Settings
 
 # It only keeps collinear terms solvable.
 _LEAST_PENALTY = 1e-5
 
 
 def prior_rows(rows: float, terms: int) -> int:
-    """The weight of a prior that terms are unrelated. It is zero unless the rows are too few to fit them."""
+    """Weigh a prior that terms are unrelated. Its weight is zero unless the rows are too few to fit them."""
     return terms if rows < 2 * terms + 2 else 0
 
 
 @dataclass(frozen=True)
-class Regression:
-    """Draws a model's parameters, and then a column from that model."""
+class RegressionDraw:
+    """Draws a class from a multinomial model, or a number from a normal one with the residual SD `sigma`."""
 
-    settings: Settings
+    fit: LinearFit
+    sigma: float = 0.0
+    as_values: bool = False
 
-    def draw(self, values: Array, target: Target, step: Step) -> Draw:
-        xp, count = namespace(values), len(target.missing)
-        known, wanting = values.take(target.observed, axis=0), values.take(target.missing, axis=0)
+    def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
+        margins = self.fit.predict(values, rows)
+        if column.classes:
+            classes = draw_classes(softmax(margins), generator.random(len(rows)))
+            return column.from_classes(classes, generator.random(len(rows)))
+        noisy = margins + self.sigma * generator.standard_normal(len(rows))
+        return column.from_labels(noisy, self.as_values, generator)
 
-        def predict(block: Array, coefficients: np.ndarray) -> Array:
-            return target.terms.predict(block, xp.asarray(coefficients))
 
+class Regression(Method):
+    """The methods "pmm" and "norm": draws a model's parameters, and then a column from that model."""
+
+    def fit(self, step: Step) -> Sampler:
+        xp, target, context = namespace(step.values), step.target, self.context
+        terms = context.terms.without(step.excluded_predictors)
         if target.classes:
-            chances = softmax(predict(wanting, _multinomial_draw(known, target, step)).T)
-            classes = draw_classes(chances, step.generator.random(count))
-            return Draw(picks=target.of_class(classes, step.generator.random(count)))
-        fitted, drawn, sigma = _linear_draw(known, target, step)
-        wanted = predict(wanting, drawn)
+            return RegressionDraw(LinearFit(terms, xp.asarray(_multinomial_draw(terms, step))))
+        fitted, drawn, sigma = _linear_draw(terms, step)
+        fit = LinearFit(terms, xp.asarray(drawn))
         if self.settings.pmm_type is None:
-            noisy = wanted + sigma * step.generator.standard_normal(count)
-            return target.closest(noisy, self.settings, step.generator)
-        given = predict(known, fitted)
-        return Draw(picks=match(given, wanted, self.settings.pmm_k, step.generator.random(count)))
+            return RegressionDraw(fit, sigma, target.takes_values(self.settings))
+        donors = thinned(xp.arange(len(target.observed), dtype="int32"), context.for_new_rows)
+        predictions = terms.predict(step.values, target.observed[donors], xp.asarray(fitted))
+        return Matching(Model([fit]), donors, *sort_keys(predictions), self.settings.pmm_k)
 
 
-def _linear_draw(known: Array, target: Target, step: Step) -> tuple[np.ndarray, np.ndarray, float]:
-    """The fitted coefficients, and a posterior draw of the coefficients and of the residual SD."""
-    rng, rows, width = np.random.default_rng(step.seed), len(known), target.terms.width
-    gram = target.terms.gram(known, target.labels, 0)
-    moments = Moments.of(gram, target.terms.allowed(step.hidden))
-    size, mean = len(moments.used), gram[0, -1] / rows
+def _linear_draw(terms: LinearTerms, step: Step) -> tuple[np.ndarray, np.ndarray, float]:
+    """Fit the coefficients, and draw them and the residual SD from their posterior."""
+    rng, rows = np.random.default_rng(step.seed), len(step.target.observed)
+    gram = terms.gram(step.values, step.target.observed, step.target.labels[None])
+    moments = Moments.of(gram, terms.width)
+    size, ((mean,), cross) = len(moments.used), moments.cross(gram, terms.width)
     prior = prior_rows(rows, size)
-    root = np.linalg.cholesky(moments.correlation + (prior / rows + _LEAST_PENALTY) * np.eye(size))
-    cross = (gram[moments.used + 1, -1] / rows - moments.mean * mean) / moments.sd
-    whitened = np.linalg.solve(root, cross)
-    squares = rows * max(gram[-1, -1] / rows - mean**2 - whitened @ whitened, 0)
+    penalty = prior / rows + _LEAST_PENALTY
+    slopes = solve_normal_equations(moments.correlation, cross, penalty)[:, 0]
+    squares = rows * max(gram[-1, -1] / rows - mean**2 - slopes @ cross[:, 0], 0)
     sigma = float(squares / rng.chisquare(max(rows - 1 - size + prior, 1))) ** 0.5
     noise = sigma / rows**0.5 * rng.standard_normal(size + 1)
-    slopes = np.linalg.solve(root.T, np.column_stack([whitened, whitened + noise[1:]]))
-    fitted, drawn = moments.coefficients(np.array([mean, mean + noise[0]]), slopes, width).T.copy()
+    both = np.column_stack([slopes, slopes + moments.whitening(penalty) @ noise[1:]])
+    fitted, drawn = moments.coefficients(np.array([mean, mean + noise[0]]), both, terms.width).T.copy()
     return fitted, drawn, sigma
 
 
-def _multinomial_draw(known: Array, target: Target, step: Step) -> np.ndarray:
-    """Coefficients for each class, fitted under Rubin's (1981) Bayesian bootstrap, which loses no class."""
-    terms, rows = target.terms, len(known)
-    weights = step.generator.standard_exponential(rows)
-    gram = terms.gram(known, target.labels, target.classes, weights)
-    moments = Moments.of(gram, terms.allowed(step.hidden))
+def _multinomial_draw(terms: LinearTerms, step: Step) -> np.ndarray:
+    """Fit each class's coefficients under Rubin's (1981) Bayesian bootstrap, which loses no class."""
+    target, rows = step.target, len(step.target.observed)
+    weights, truth = step.generator.standard_exponential(rows), indicators(target.labels, target.classes)
+    design = terms.design(step.values, target.observed)
+    gram = sum(
+        (design[:, chunk] * weights[chunk]) @ design[:, chunk].T for chunk in terms.chunks(design, weights)
+    )
+    moments = Moments.of(to_host(gram), terms.width)
     penalty = prior_rows(rows, len(moments.used)) / rows + _LEAST_PENALTY
     guide = Ridge(np.zeros((terms.width + 1, target.classes)), moments, penalty)
-    return fit_softmax(terms.expand(known), target.labels, weights, gram[0, -target.classes :], guide)
+    return fit_softmax(design[1:].T, truth, weights, to_host((truth * weights).sum(axis=1)), guide)

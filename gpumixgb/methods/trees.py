@@ -1,65 +1,97 @@
 """Donors from a recipient's leaves (Doove, van Buuren and Dusseldorp, 2014), or a forest's predictions."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from gpumixgb.device import Array, namespace
+from gpumixgb.methods.base import Context, Method, Sampler, Step
+from gpumixgb.methods.column import Draw, ObservedColumn, Target
 from gpumixgb.methods.forest import Forests
-from gpumixgb.methods.initial import initial_fill
+from gpumixgb.methods.marginal import MarginalFill
 from gpumixgb.methods.matching import nearest
-from gpumixgb.methods.mixgb import Step
-from gpumixgb.methods.sampler import draw_classes
-from gpumixgb.methods.target import Draw, Target
-from gpumixgb.options import Basis, Settings
+from gpumixgb.methods.streams import draw_classes
+from gpumixgb.options import MethodKind
+from gpumixgb.table.matrix import gather
 
 _LEAF = 5
 
 
+def _block(values: Array, rows: Array, predictors: list[int]) -> Array:
+    """Gather rows by predictors. Categories predict through their codes, and a gap counts as typical."""
+    return namespace(values).nan_to_num(gather(values, rows, predictors)).T
+
+
 @dataclass(frozen=True)
-class Trees:
-    """Categories predict through their codes, and gaps that stay count as a typical value."""
+class LeafDonors:
+    """Draws one of all the donors in a recipient's leaves. `donor_block` has the donors' predictors."""
 
-    settings: Settings
-    forests: Forests
+    library: Forests
+    forest: Any
+    predictors: list[int]
+    donor_block: Array
 
-    def draw(self, values: Array, target: Target, step: Step) -> Draw:
+    def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
         xp = namespace(values)
-        visible = sorted(set(range(values.shape[1])) - set(step.hidden))
-        if not visible or target.is_constant():
-            return initial_fill("sample", values, target, step.generator)
-        known, wanting = (
-            xp.nan_to_num(values.take(rows, axis=0).take(xp.asarray(visible), axis=1))
-            for rows in (target.observed, target.missing)
+        leaves = self.library.leaves(self.forest, self.donor_block, _block(values, rows, self.predictors))
+        trees = leaves[0].shape[1]
+        donor_leaves, recipient_leaves = (numbers * trees + xp.arange(trees) for numbers in leaves)
+        order = xp.argsort(donor_leaves.ravel(), kind="stable")
+        keys = donor_leaves.ravel()[order]
+        sizes = xp.searchsorted(keys, recipient_leaves, side="right") - xp.searchsorted(
+            keys, recipient_leaves
         )
-        forest = self.forests.fit(known, target, step.seed, **self._parameters(target))
-        if self.settings.basis is not Basis.FOREST_MEAN:
-            given, wanted = self.forests.leaves(forest, known, wanting)
-            return Draw(picks=_leaf_donors(given, wanted, step.generator))
-        predicted = forest.predict(wanting)
-        if target.classes:
-            draw = Draw(picks=target.of_class(predicted.astype("int64"), step.generator.random(len(wanting))))
+        tree = draw_classes(sizes.T.astype("float64"), generator.random(len(rows)))
+        chosen = recipient_leaves[xp.arange(len(rows)), tree]
+        return Draw(donors=order[nearest(keys, chosen, 1, generator.random(len(rows)))] // trees)
+
+
+@dataclass(frozen=True)
+class ForestMean:
+    """Fills with a forest's prediction, and reports its out-of-bag error."""
+
+    forest: Any
+    predictors: list[int]
+    as_values: bool
+
+    def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
+        predicted = self.forest.predict(_block(values, rows, self.predictors))
+        if column.classes:
+            draw = column.from_classes(predicted.astype("int64"), generator.random(len(rows)))
         else:
-            draw = target.closest(predicted, self.settings, step.generator)
-        return draw._replace(error=1 - float(forest.oob_score_))
+            draw = column.from_labels(predicted, self.as_values, generator)
+        return draw._replace(error=1 - float(self.forest.oob_score_))
+
+
+class TreeMethod(Method):
+    """The methods "cart", "rf" and "missranger"."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._library = Forests(context.device, context.threads)
+
+    def fit(self, step: Step) -> Sampler:
+        target, predictors = step.target, step.predictors
+        if not predictors or target.is_constant:
+            return MarginalFill("sample")
+        block = _block(step.values, target.observed, predictors)
+        forest = self._library.fit(block, target, step.seed, **self._parameters(target))
+        if self.settings.kind is MethodKind.FOREST_MEAN:
+            return ForestMean(forest, predictors, target.takes_values(self.settings))
+        return LeafDonors(self._library, forest, predictors, block)
+
+    def improved(self, draws: Mapping[int, Draw], before: Mapping[int, Draw]) -> bool:
+        """Stop "missranger" once its error no longer falls (Stekhoven and Bühlmann, 2012)."""
+        now, then = (sum(draw.error for draw in each.values()) for each in (draws, before))
+        return self.settings.kind is not MethodKind.FOREST_MEAN or now < then
 
     def _parameters(self, target: Target) -> dict[str, Any]:
-        if self.settings.basis is Basis.TREE:
+        if self.settings.kind is MethodKind.TREE:
             sizes = {"min_samples_leaf": _LEAF, "min_samples_split": 3 * _LEAF}
             return {"n_estimators": 1, "bootstrap": False, "max_features": 1.0, **sizes}
         return {
             "n_estimators": target.rounds or self.settings.nrounds,
             "max_features": "sqrt",
             "min_samples_split": 2 if target.classes else _LEAF,
-            "oob_score": self.settings.basis is Basis.FOREST_MEAN,
+            "oob_score": self.settings.kind is MethodKind.FOREST_MEAN,
         }
-
-
-def _leaf_donors(given: Array, wanted: Array, generator: Any) -> Array:
-    """One of all the donors in each recipient's leaves. Both arrays hold leaf numbers, rows by trees."""
-    xp, (count, trees) = namespace(given), wanted.shape
-    given, wanted = (leaves * trees + xp.arange(trees) for leaves in (given, wanted))
-    order = xp.argsort(given.ravel(), kind="stable")
-    keys = given.ravel()[order]
-    sizes = xp.searchsorted(keys, wanted, side="right") - xp.searchsorted(keys, wanted)
-    tree = draw_classes(sizes.T.astype("float64"), generator.random(count))
-    return order[nearest(keys, wanted[xp.arange(count), tree], 1, generator.random(count))] // trees

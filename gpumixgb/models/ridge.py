@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import solve_triangular
 
 _PENALTIES = (1e-7, 1e-4, 3e-3, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 _SELECTED = 5
@@ -13,6 +14,13 @@ AMPLE_ROWS = 12
 
 _Candidate = tuple[np.ndarray, np.ndarray, float]
 """Slopes of the standardised columns, the positions of those that take part, and the penalty."""
+
+
+def solve_normal_equations(gram: np.ndarray, cross: np.ndarray, penalty: float | np.ndarray) -> np.ndarray:
+    """Solve for the slopes under a ridge penalty: one for all columns, or one for each."""
+    penalised = gram.copy()
+    penalised.flat[:: len(gram) + 1] += penalty
+    return np.linalg.solve(penalised, cross)
 
 
 @dataclass(frozen=True)
@@ -25,14 +33,26 @@ class Moments:
     correlation: np.ndarray
 
     @classmethod
-    def of(cls, gram: np.ndarray, allowed: np.ndarray) -> "Moments":
-        """From the sums of products of [1, columns], for the `allowed` positions among those columns."""
-        mean = gram[0, allowed + 1] / gram[0, 0]
-        second = gram[np.ix_(allowed + 1, allowed + 1)] / gram[0, 0]
-        covariance = second - np.outer(mean, mean)
-        varies = np.diag(covariance) > _NEGLIGIBLE * np.diag(second)
-        sd = np.sqrt(np.diag(covariance)[varies])
-        return cls(allowed[varies], mean[varies], sd, covariance[np.ix_(varies, varies)] / np.outer(sd, sd))
+    def of(cls, gram: np.ndarray, width: int) -> "Moments":
+        """Compute them from sums of products that begin with [1, `width` columns]."""
+        mean, second = gram[0, 1 : width + 1] / gram[0, 0], gram[1 : width + 1, 1 : width + 1] / gram[0, 0]
+        variance = np.diag(second) - mean**2
+        used = np.flatnonzero(variance > _NEGLIGIBLE * np.diag(second))
+        if len(used) < width:
+            mean, second = mean[used], second[np.ix_(used, used)]
+        sd = np.sqrt(variance[used])
+        return cls(used, mean, sd, (second - mean[:, None] * mean) / (sd[:, None] * sd))
+
+    def cross(self, gram: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Give the means of the responses that end `gram`, and their covariances with the columns."""
+        sums = gram[:, width + 1 :] / gram[0, 0]
+        return sums[0], (sums[self.used + 1] - self.mean[:, None] * sums[0]) / self.sd[:, None]
+
+    def whitening(self, penalty: float) -> np.ndarray:
+        """Give the triangle whose product with its transpose inverts the penalised correlations."""
+        identity = np.eye(len(self.used))
+        root = np.linalg.cholesky(self.correlation + penalty * identity)
+        return solve_triangular(root, identity, lower=True, check_finite=False).T
 
     def only(self, kept: np.ndarray) -> "Moments":
         return Moments(self.used[kept], self.mean[kept], self.sd[kept], self.correlation[np.ix_(kept, kept)])
@@ -54,20 +74,14 @@ class Ridge:
     penalty: float
 
 
-def best_ridge(
-    gram: np.ndarray, held_out: Callable[[], np.ndarray] | None, width: int, allowed: np.ndarray
-) -> Ridge:
-    """The ridge fit, or the fit of a few unshrunk columns, with the least held-out squared error.
+def best_ridge(gram: np.ndarray, held_out: Callable[[], np.ndarray] | None, width: int) -> Ridge:
+    """Find the ridge fit, or the fit of a few unshrunk columns, with the least held-out squared error.
 
     `gram` holds sums of products of [1, `width` columns, responses], and `held_out` computes the same for
     other rows. Without it, the penalty grows with the number of columns per row.
     """
-    moments = Moments.of(gram, allowed)
-    total, responses = gram[0, 0], slice(width + 1, None)
-    average = gram[0, responses] / total
-    cross = (gram[moments.used + 1, responses] / total - np.outer(moments.mean, average)) / moments.sd[
-        :, None
-    ]
+    moments, total = Moments.of(gram, width), gram[0, 0]
+    average, cross = moments.cross(gram, width)
 
     def error(slopes: np.ndarray, sums: np.ndarray) -> float:
         residual = np.vstack([-moments.coefficients(average, slopes, width), np.eye(len(average))])
@@ -75,12 +89,11 @@ def best_ridge(
 
     if total >= AMPLE_ROWS * len(cross) or held_out is None:
         penalty = _PENALTIES[0] if total >= AMPLE_ROWS * len(cross) else len(cross) / total
-        slopes = np.linalg.solve(moments.correlation + penalty * np.eye(len(cross)), cross)
-        kept = np.arange(len(cross))
-    else:
-        sums = held_out()
-        candidates = [*_ridges(moments.correlation, cross), *_forward(moments.correlation, cross)]
-        slopes, kept, penalty = min(candidates, key=lambda candidate: error(candidate[0], sums))
+        slopes = solve_normal_equations(moments.correlation, cross, penalty)
+        return Ridge(moments.coefficients(average, slopes, width), moments, penalty)
+    sums = held_out()
+    candidates = [*_ridges(moments.correlation, cross), *_forward(moments.correlation, cross)]
+    slopes, kept, penalty = min(candidates, key=lambda candidate: error(candidate[0], sums))
     return Ridge(moments.coefficients(average, slopes, width), moments.only(kept), penalty)
 
 
@@ -100,9 +113,9 @@ def _forward(correlation: np.ndarray, cross: np.ndarray) -> Iterator[_Candidate]
         if not fresh.any():
             return
         chosen.append(int(np.argmax(np.where(fresh, (left**2).sum(1) / np.where(fresh, unexplained, 1), -1))))
-        projection = np.linalg.solve(correlation[np.ix_(chosen, chosen)], correlation[chosen])
+        projection = solve_normal_equations(correlation[np.ix_(chosen, chosen)], correlation[chosen], 0.0)
         slopes = np.zeros_like(cross)
-        slopes[chosen] = np.linalg.solve(correlation[np.ix_(chosen, chosen)], cross[chosen])
+        slopes[chosen] = solve_normal_equations(correlation[np.ix_(chosen, chosen)], cross[chosen], 0.0)
         yield slopes, np.array(chosen), _PENALTIES[0]
         left = cross - correlation[:, chosen] @ slopes[chosen]
         unexplained = np.diag(correlation) - (correlation[chosen] * projection).sum(0)

@@ -1,42 +1,63 @@
-"""Penalised multinomial regression. SciPy steers on the host; the rows stay on their device."""
+"""Penalised multinomial regression, from nothing or from a nearby fit. The rows stay on their device."""
+
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import solve_triangular
 from scipy.optimize import minimize
 
-from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.device import Array, namespace, row_chunks, special, to_host
 from gpumixgb.models.ridge import Ridge
 
 # A normal prior with this precision on each standardised slope keeps separated classes finite.
 _LEAST_PENALTY = 0.1
 _STEPS = 30
+# With more coefficients than this, a warm start's Hessian leaves out the products between classes.
+_FULL_HESSIAN = 400
+_HESSIAN_ROWS = 20_000
+# One step of a refit moves no row's margin further, as the curvature says little beyond that.
+_LONGEST_STEP = 10.0
 
 
 def softmax(margins: Array) -> Array:
-    """Probabilities from margins, with classes along the first axis."""
+    """Compute probabilities from margins, with classes along the first axis."""
     xp = namespace(margins)
     odds = xp.exp(margins - margins.max(axis=0))
     return odds / odds.sum(axis=0)
 
 
-def fit_softmax(
-    design: Array, classes: Array, weights: Array, totals: np.ndarray, guide: Ridge
-) -> np.ndarray:
-    """Coefficients of [1, design], a column for each class.
+def class_probabilities(margins: Array) -> Array:
+    """Compute each class's probabilities, from their margins or from the one margin of two classes."""
+    if margins.ndim > 1:
+        return softmax(margins)
+    second = special(margins).expit(margins)
+    return namespace(margins).stack([1 - second, second])
 
-    `totals` is each class's weight. `guide` is the least-squares fit to the class indicators, which gives the
-    columns to use and the penalty.
-    """
-    xp, moments, total = namespace(design), guide.moments, totals.sum()
+
+def likeliest_classes(margins: Array) -> Array:
+    return margins.argmax(axis=0) if margins.ndim > 1 else (margins > 0).astype("int64")
+
+
+def _class_penalties(totals: np.ndarray, guide: Ridge) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Give each class's share, the variance of its indicator, and its penalty for each unit of weight."""
+    total = totals.sum()
     shares = np.maximum(totals / total, 1e-3 / total)
     curvature = np.maximum(shares * (1 - shares), 1 / total)
-    penalty = np.maximum(guide.penalty * curvature, _LEAST_PENALTY / total)
+    return shares, curvature, np.maximum(guide.penalty * curvature, _LEAST_PENALTY / total)
+
+
+def fit_softmax(
+    design: Array, truth: Array, weights: Array | None, totals: np.ndarray, guide: Ridge
+) -> np.ndarray:
+    """Fit the coefficients of [1, design], a column for each class. SciPy steers on the host.
+
+    `truth` has a row of indicators for each class, and `totals` each class's weight. `guide` is the
+    least-squares fit to the indicators, which gives the columns to use and the penalty.
+    """
+    xp, moments, total, size = namespace(design), guide.moments, totals.sum(), len(guide.moments.used)
+    shares, curvature, penalty = _class_penalties(totals, guide)
     # The search runs in coordinates where the Hessian at the start is near the identity.
-    size = len(moments.used)
-    root = np.linalg.cholesky(moments.correlation + (guide.penalty + 1 / total) * np.eye(size))
-    whiten = solve_triangular(root, np.eye(size), lower=True, check_finite=False).T
-    truth = (classes == xp.arange(len(totals))[:, None]).astype("float32")
-    fractions = (weights / float(total)).astype("float32")
+    whiten, truth = moments.whitening(guide.penalty + 1 / total), truth.astype("float32")
+    fractions = np.float32(1 / total) if weights is None else (weights / float(total)).astype("float32")
 
     def unpack(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         steps = point.reshape(size + 1, -1) / np.sqrt(curvature)
@@ -59,3 +80,72 @@ def fit_softmax(
     options = {"maxiter": _STEPS, "maxfun": 2 * _STEPS, "gtol": 0.05 / np.sqrt(total), "ftol": 1e-7}
     start = np.zeros((size + 1) * len(totals))
     return unpack(minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", options=options).x)[0]
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """A fit to one sample, from which a similar sample is fitted with no wait for the host.
+
+    `coefficients` and `penalty` have a row for each class, or one row for two classes. `inverse` has the
+    diagonal blocks of the inverse Hessian: one in all, or one for each class.
+    """
+
+    coefficients: Array
+    penalty: Array
+    inverse: Array
+
+    @classmethod
+    def of(cls, fit: np.ndarray, design: Array, guide: Ridge, totals: np.ndarray, rows: int) -> "WarmStart":
+        """Keep a fit to `design`, whose rows are [1, terms], for samples of so many `rows`."""
+        xp, used, design = namespace(design), np.append(0, guide.moments.used + 1), design[:, :_HESSIAN_ROWS]
+        penalty: np.ndarray = np.zeros(fit.T.shape)
+        penalty[:, used[1:]] = np.outer(_class_penalties(totals, guide)[2] * rows, guide.moments.sd**2)
+        if len(totals) == 2:
+            fit, penalty = fit[:, 1:] - fit[:, :1], penalty[:1] / 2
+        coefficients = xp.asarray(fit.T.astype("float32"))
+        (classes, size), probabilities = penalty.shape, _probabilities(coefficients @ design)
+        blocks = 1 if classes * size <= _FULL_HESSIAN else classes
+        hessian = xp.zeros((blocks, classes // blocks * size, classes // blocks * size))
+        for chunk in row_chunks(design, design.shape[1], classes * size):
+            terms = design[:, chunk].astype("float64")
+            weighted = probabilities[:, None, chunk] * terms
+            grouped = weighted.reshape(blocks, -1, terms.shape[1])
+            hessian -= grouped @ grouped.transpose(0, 2, 1)
+            for number, square in enumerate(weighted @ terms.T):
+                place = slice(start := 0 if blocks > 1 else number * size, start + size)
+                hessian[number % blocks, place, place] += square
+        # Terms that take no part get no step. The small constant fixes the intercepts' common level.
+        active = np.tile(np.isin(np.arange(size), used), classes).reshape(blocks, -1)
+        both = active[:, :, None] & active[:, None, :]
+        diagonal = (penalty + _LEAST_PENALTY).reshape(blocks, -1, 1) * np.eye(active.shape[1])
+        inverse = np.linalg.inv(to_host(hessian) * (rows / design.shape[1]) * both + diagonal) * both
+        return cls(coefficients, *(xp.asarray(array.astype("float32")) for array in (penalty, inverse)))
+
+    def refit(self, design: Array, truth: Array, offset: Array | None) -> Array:
+        """Fit another sample by a few conjugate gradient steps. Gives the coefficients of [1, terms]."""
+        xp, coefficients, binary = namespace(design), self.coefficients, len(self.coefficients) == 1
+        margins = coefficients @ design if offset is None else coefficients @ design + offset
+        truth, before = truth[1:] if binary else truth, None
+        for _ in range(3 if len(self.inverse) == 1 else 5):
+            probabilities = _probabilities(margins)
+            gradient = (truth - probabilities) @ design.T - self.penalty * coefficients
+            direction = (self.inverse @ gradient.reshape(len(self.inverse), -1, 1)).reshape(gradient.shape)
+            length = xp.vdot(direction, gradient) + 1e-20
+            if before is not None:  # The rule of Polak and Ribière.
+                direction = (
+                    direction + xp.maximum(length - xp.vdot(direction, before[0]), 0) / before[1] * before[2]
+                )
+            before, change = (gradient, length, direction), direction @ design
+            weighted = probabilities * change
+            mean = weighted.sum(axis=0)
+            curvature = (
+                xp.vdot(weighted, change) - xp.vdot(mean, mean) + xp.vdot(self.penalty * direction, direction)
+            )
+            slope = xp.vdot(gradient, direction)
+            step = slope / xp.maximum(curvature, abs(slope) * abs(change).max() / _LONGEST_STEP + 1e-20)
+            coefficients, margins = coefficients + step * direction, margins + step * change
+        return coefficients[0] if binary else coefficients.T
+
+
+def _probabilities(margins: Array) -> Array:
+    return special(margins).expit(margins) if len(margins) == 1 else softmax(margins)

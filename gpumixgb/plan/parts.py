@@ -9,7 +9,7 @@ from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
 from gpumixgb.methods.rules import Rule
 from gpumixgb.table.column import Column
-from gpumixgb.table.matrix import Matrix
+from gpumixgb.table.matrix import Matrix, gather
 
 
 @dataclass(frozen=True)
@@ -21,20 +21,26 @@ class Part:
     rows: Array | None = None
 
     @cached_property
-    def wanted(self) -> list[int]:
+    def visit_sequence(self) -> list[int]:
         """The columns with gaps to fill, in order of increasing missingness."""
         counts = sorted((len(rule.missing), index) for index, rule in self.rules.items())
         return [index for count, index in counts if count]
 
     @cached_property
-    def spare(self) -> list[int]:
+    def complete_columns(self) -> list[int]:
         """The columns with nothing to fill here, whose observed values could fill new rows."""
         features, rows = self.matrix.features, len(self.matrix.values)
         return [at for at, rule in self.rules.items() if not len(rule.missing) and features[at].gaps < rows]
 
+    @property
+    def keeps_gaps(self) -> bool:
+        """Whether a completed table may still have gaps."""
+        filled = {index: len(rule.missing) for index, rule in self.rules.items()}
+        return any(feature.gaps > filled.get(index, 0) for index, feature in enumerate(self.matrix.features))
+
     def subset(self, rows: Array) -> "Part":
         """The part that has these ascending rows."""
-        xp, values = namespace(rows), self.matrix.values.take(rows, axis=0)
+        xp, values = namespace(rows), gather(self.matrix.values, rows, range(len(self.matrix.features))).T
         gaps = xp.isnan(values).sum(axis=0).tolist()
         features = [replace(own, gaps=count) for own, count in zip(self.matrix.features, gaps, strict=True)]
         rules = {}

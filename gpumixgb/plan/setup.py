@@ -5,13 +5,13 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from gpumixgb.device import Array, Device
-from gpumixgb.engine.memory import check_size
 from gpumixgb.errors import InputError, PassedThroughWarning
 from gpumixgb.methods.outcome import OutcomeModel
 from gpumixgb.options import Options, check_int, resolve, seed_or_new, snapshot
 from gpumixgb.plan.columns import by_position, make_rules, where_masks
 from gpumixgb.plan.derived import Derived
 from gpumixgb.plan.parts import Part, describe, groups
+from gpumixgb.plan.size import check_size
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import DISTINCT_TEXT, to_matrix
@@ -50,13 +50,13 @@ class Setup:
         everything = Part(self.matrix, rules)
         self.parts = self._split(everything)
         for part in self.parts:
-            self.check_donors(part, part.wanted)
+            self.check_donors(part, part.visit_sequence)
         self.outcome = None
         if options.analysis is not None:
             self.outcome = OutcomeModel(
                 options.analysis, options.family, table, self.matrix, rules, self.categorical
             )
-        elif options.maxit is None and len(everything.wanted) == 1:  # Its predictors never change.
+        elif options.maxit is None and len(everything.visit_sequence) == 1:  # Its predictors never change.
             self.settings = replace(self.settings, maxit=1)
 
     @property

@@ -1,20 +1,22 @@
 """A table as one float32 matrix, with a schema that says what each of its columns is."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from gpumixgb.device import Array, Device, namespace, tally, to_host
+from gpumixgb.device import Array, Device, namespace, on_gpu, tally, to_host
 from gpumixgb.errors import InputError
+from gpumixgb.process import one_blas_thread
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 
 DISTINCT_TEXT = "text that is nearly all distinct"
 _LARGEST = float(np.finfo(np.float32).max)
 _FARTHEST = 1e6
+# Columns up to this length are copied whole sooner than NumPy is called for each.
+_SHORT_COLUMN = 8192
 # Text is an id, or free text, when this share of its values are distinct, and at least this many.
 _DISTINCT_SHARE, _DISTINCT_COUNT = 0.8, 6
 # Past this many levels, those seen once share one code; and no more than the second number keep their own.
@@ -46,7 +48,10 @@ class Feature:
 
 @dataclass(frozen=True)
 class Matrix:
-    """`values` is rows by `features`, with NaN for a gap. `passed` says why each other column is left out."""
+    """`values` is rows by `features`, stored by column, with NaN for a gap.
+
+    `passed` says why each other column of the table is left out.
+    """
 
     values: Array
     features: list[Feature]
@@ -61,7 +66,7 @@ class Matrix:
 def to_matrix(table: Table, device: Device, exclude: Collection[int], categorical: Collection[int]) -> Matrix:
     """Encode the table on the device. The collections hold column positions."""
     xp = device.xp
-    columns = xp.empty((len(table.names), table.n_rows), dtype="float32")
+    columns = xp.empty((len(table.names) - len(exclude), table.n_rows), dtype="float32")
     features: list[Feature] = []
     passed = {}
     for position, name in enumerate(table.names):
@@ -76,7 +81,20 @@ def to_matrix(table: Table, device: Device, exclude: Collection[int], categorica
         else:
             feature, columns[len(features)] = _feature(column, position, device)
             features.append(feature)
-    return Matrix(xp.ascontiguousarray(columns[: len(features)].T), features, passed)
+    return Matrix(columns[: len(features)].T, features, passed)
+
+
+def gather(values: Array, rows: Array, columns: Sequence[int]) -> Array:
+    """Copy these rows and columns of a matrix, transposed: the copy has a row for each column."""
+    xp = namespace(values)
+    if on_gpu(values):
+        return values.T[xp.asarray(columns, dtype="int64")[:, None], rows]
+    if len(values) <= _SHORT_COLUMN:
+        return values.T.take(columns, axis=0).take(rows, axis=1)
+    block, rows = xp.empty((len(columns), len(rows)), values.dtype), rows.astype("intp", copy=False)
+    for place, column in enumerate(columns):
+        values[:, column].take(rows, out=block[place], mode="wrap")  # The default mode would copy twice.
+    return block
 
 
 def why_unusable(column: Column) -> str | None:
@@ -128,13 +146,8 @@ def _centre_and_scale(name: Hashable, seen: Array) -> tuple[float, float]:
     if low == high:
         return centre, 1.0
     unit = (seen - centre) / (high - low)
-    with _blas().limit(limits=1):  # A sum's last bits follow the number of threads.
+    with one_blas_thread():  # A sum's last bits follow the number of threads.
         return centre, (high - low) * float(xp.dot(unit, unit) / len(seen)) ** 0.5
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
 
 
 def check_finite(name: Hashable, values: Array) -> None:

@@ -9,8 +9,8 @@ import pandas as pd
 import pyarrow as pa
 
 from gpumixgb.device import Array, Device, namespace
+from gpumixgb.engine.saved.fitted import DonorValues, FittedModel
 from gpumixgb.errors import InputError
-from gpumixgb.imputer.kept import Kept, Stock
 from gpumixgb.table.arrays import ArrayTable
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
@@ -20,29 +20,29 @@ from gpumixgb.table.matrix import check_finite
 
 
 class Conformed:
-    """Make it with `device` current.
+    """New rows, encoded as the model's table was. Make it with `device` current.
 
     Attributes
     ----------
     positions
-        Where the table has each column that the model has a stock of.
+        Where the table has each column that the model uses.
     columns
-        Those columns, with levels numbered as in the stock. An unseen level is NaN, though no gap.
+        Those columns, with levels numbered as in the model. An unseen level is NaN, though no gap.
     gaps
         Each one's mask of gaps.
     values
         The matrix.
     """
 
-    def __init__(self, kept: Kept, table: Table, device: Device) -> None:
+    def __init__(self, model: FittedModel, table: Table, device: Device) -> None:
         self._table, self._device = table, device
-        self.names = names_in(kept, table)
-        self.positions = [self.position(stock.feature.name) for stock in kept.stocks]
+        self.names = names_in(model, table)
+        self.positions = [self.position(fitted.feature.name) for fitted in model.columns]
         self.columns: list[Column] = []
         self.gaps: list[Array] = []
-        self.values = device.xp.empty((table.n_rows, len(kept.stocks)), dtype="float32")
-        for index, (stock, position) in enumerate(zip(kept.stocks, self.positions, strict=True)):
-            self.values[:, index] = self._add(stock, position)
+        self.values = device.xp.empty((table.n_rows, len(model.columns)), dtype="float32")
+        for index, (fitted, position) in enumerate(zip(model.columns, self.positions, strict=True)):
+            self.values[:, index] = self._add(fitted, position)
 
     def position(self, name: Hashable) -> int:
         return position_in(self.names, name)
@@ -50,43 +50,43 @@ class Conformed:
     def read(self, name: Hashable) -> Column:
         return next(column for column in self.columns if column.name == name)
 
-    def _add(self, stock: Stock, position: int) -> Array:
+    def _add(self, fitted: DonorValues, position: int) -> Array:
         """Take in one column, and give its cells."""
-        feature, table, xp = stock.feature, self._table, self._device.xp
+        feature, table, xp = fitted.feature, self._table, self._device.xp
         with table.device.current():
             column = table.column(position, feature.kind.has_levels)
             blank = bool(namespace(column.values).isnan(column.values).all())
             if feature.kind is Kind.TIME and column.kind is Kind.TIME and not blank:
-                column = _in_unit(stock, table.arrow(position, table.device.xp.arange(table.n_rows)))
+                column = _in_unit(fitted, table.arrow(position, table.device.xp.arange(table.n_rows)))
         values = self._device.asarray(column.values)
         gaps = xp.isnan(values)
-        if stock.labels is not None:
-            places = xp.asarray([-1] if blank else [*_places(column, stock.labels), -1])
-            slots = places[xp.where(gaps, -1, values).astype("int64")]
-            values = xp.where(slots < 0, xp.nan, slots)
-            cells = xp.where(slots < 0, xp.nan, stock.cells[slots])
+        if fitted.labels is not None:
+            places = xp.asarray([-1] if blank else [*_places(column, fitted.labels), -1])
+            found = places[xp.where(gaps, -1, values).astype("int64")]
+            values = xp.where(found < 0, xp.nan, found)
+            cells = xp.where(found < 0, xp.nan, fitted.cells[found])
         else:
             if not blank:
                 _check_kind(feature.name, feature.kind, column.kind)
                 check_finite(feature.name, values)
             values = values + float(column.origin - feature.origin)
             cells = feature.cells(values)
-        self.columns.append(stock.column(values))
+        self.columns.append(fitted.column(values))
         self.gaps.append(gaps)
         return cells
 
 
-def names_in(kept: Kept, table: Table) -> list[Hashable]:
-    """The table's names. Where it is an array, or the model's table was, columns go by position."""
-    fitted_by_position = kept.names == list(range(len(kept.names)))
+def names_in(model: FittedModel, table: Table) -> list[Hashable]:
+    """Give the table's names. Where it is an array, or the model's table was, columns go by position."""
+    fitted_by_position = model.names == list(range(len(model.names)))
     if not isinstance(table, ArrayTable) and (not fitted_by_position or 0 in table.names):
         return table.names
-    if len(table.names) != len(kept.names):
+    if len(table.names) != len(model.names):
         raise InputError(
-            f"X has {len(table.names)} features, but Imputer is expecting {len(kept.names)} features as "
+            f"X has {len(table.names)} features, but Imputer is expecting {len(model.names)} features as "
             "input. Give the columns that it was fitted with, in their order."
         )
-    return kept.names
+    return model.names
 
 
 def position_in(names: list[Hashable], name: Hashable) -> int:
@@ -101,7 +101,7 @@ def position_in(names: list[Hashable], name: Hashable) -> int:
 
 
 def _places(column: Column, labels: pd.Index) -> list[int]:
-    """The place among `labels` of each of the column's levels, or -1."""
+    """Find the place among `labels` of each of the column's levels, or -1."""
     if column.kind is Kind.OPAQUE:
         raise InputError(f"Column {column.name!r} is nested in the new rows. Give it plain labels.")
     places = {label: place for place, label in enumerate(labels)}
@@ -118,17 +118,18 @@ def _sort_of(label: object) -> tuple[bool, bool]:
     return isinstance(label, str), isinstance(label, Number | np.bool_)
 
 
-def _check_kind(name: Hashable, fitted: Kind, given: Kind) -> None:
-    if given is not fitted and {given, fitted} != {Kind.NUMBER, Kind.INTEGER}:
+def _check_kind(name: Hashable, fitted: Kind, actual: Kind) -> None:
+    if actual is not fitted and {actual, fitted} != {Kind.NUMBER, Kind.INTEGER}:
         raise InputError(
-            f"Column {name!r} was fitted as {fitted.value}, but is {given.value} in the new rows. Convert it."
+            f"Column {name!r} was fitted as {fitted.value}, but is {actual.value} in the new rows. "
+            "Convert it."
         )
 
 
-def _in_unit(stock: Stock, times: pa.Array) -> Column:
-    """Times in the ticks of the stock's type."""
-    name, kind = stock.feature.name, stock.values.type
-    zoned = [getattr(own, "tz", None) is not None for own in (kind, times.type)]
+def _in_unit(fitted: DonorValues, times: pa.Array) -> Column:
+    """Count times in the ticks of the fitted type."""
+    name, kind = fitted.feature.name, fitted.values.type
+    zoned = [getattr(each, "tz", None) is not None for each in (kind, times.type)]
     if zoned[0] != zoned[1] or not related(kind, times.type):
         raise InputError(
             f"Column {name!r} was fitted as {kind}, but is {times.type} in the new rows. Convert it."

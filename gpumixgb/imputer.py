@@ -1,8 +1,7 @@
 """`Imputer` and `load`."""
 
 import os
-import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from contextlib import nullcontext
 from typing import Any
 
@@ -16,15 +15,17 @@ from sklearn.utils.validation import check_is_fitted
 from gpumixgb.device import CPU, Device, choose, on_gpu
 from gpumixgb.engine.completed import Completed
 from gpumixgb.engine.result import as_completed, complete, prepare, shown_settings
+from gpumixgb.engine.saved import archive
+from gpumixgb.engine.saved.conform import names_in, position_in
+from gpumixgb.engine.saved.fitted import FittedModel
+from gpumixgb.engine.saved.fitting import ModelFitter, check_options
+from gpumixgb.engine.saved.new_rows import fill_new_rows
+from gpumixgb.engine.saved.schema import Packed
 from gpumixgb.engine.trace import Trace
 from gpumixgb.engine.workers import one_thread
 from gpumixgb.errors import InputError
 from gpumixgb.imputations import Imputations
-from gpumixgb.imputer import storage
-from gpumixgb.imputer.apply import apply
-from gpumixgb.imputer.conform import names_in, position_in
-from gpumixgb.imputer.kept import Keeper, Kept
-from gpumixgb.options import Basis, Options, resolve, snapshot
+from gpumixgb.options import Options, snapshot
 from gpumixgb.table.adapters import wrap
 from gpumixgb.table.base import Table
 from gpumixgb.table.completions import Filled
@@ -34,7 +35,6 @@ from gpumixgb.table.matrix import DISTINCT_TEXT
 # Fewer rows are predicted sooner than threads can be woken.
 _FEW_ROWS = 1000
 _OF_ONE_RUN = ("device", "progress", "checkpoint", "client")
-_OF_ALL_ROWS = re.compile(r"\b(center|scale|standardize)\s*\(")
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
@@ -52,31 +52,33 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
     def fit_impute(self, table: Any) -> Imputations:
         """Fit, and give the table's own imputations, which equal those of `impute`."""
         options, source = snapshot(Options(**self.get_params(deep=False))), _wrapped(table)
-        _check(options, source)
+        check_options(options, source)
         setup = prepare(source, options)
         with setup.device.current():
-            keeper = Keeper(setup)
-            result = complete(setup, open_ended=True)
+            fitter = ModelFitter(setup)
+            result = complete(setup, for_new_rows=True)
             given = {name: value for name, value in vars(options).items() if name not in _OF_ONE_RUN}
-            self._adopt(storage.Packed.of([given, keeper.keep(result.records, shown_settings(setup))]))
+            self._adopt(Packed.of(given, fitter.fit(result.records, shown_settings(setup))))
             return Imputations(as_completed(setup, result))
 
     def impute(self, table: Any) -> Imputations:
         """m completions of new rows. Columns that the model does not know are passed through."""
         source = _wrapped(table)
-        filled, kept, device = self._apply(source, None)
-        names, passed = names_in(kept, source), {}
-        for own, name in zip(source.names, names, strict=True):
-            if name in kept.passed or name not in kept.names:
-                passed[own] = kept.passed.get(name, "not in the model")
-        return Imputations(Completed(filled, device, Trace.empty(kept.m), kept.seed, passed, kept.settings))
+        filled, model, device = self._apply(source, None)
+        names, passed = names_in(model, source), {}
+        for label, name in zip(source.names, names, strict=True):
+            if name in model.passed or name not in model.names:
+                passed[label] = model.passed.get(name, "not in the model")
+        return Imputations(
+            Completed(filled, device, Trace.empty(model.m), model.seed, passed, model.settings)
+        )
 
     def transform(self, X: Any) -> Any:
         """The first completion of new rows, with the columns in the order of the fit, and then any others."""
         source = _wrapped(X)
-        kept, container = self._on(CPU), self._container()
-        if (names := names_in(kept, source)) != kept.names:
-            order = [position_in(names, name) for name in kept.names]
+        model, container = self._on(CPU), self._container()
+        if (names := names_in(model, source)) != model.names:
+            order = [position_in(names, name) for name in model.names]
             others = sorted(set(range(len(names))) - set(order))
             if others and container != "default":
                 raise InputError(
@@ -95,7 +97,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which holds real values of the table's columns."""
         check_is_fitted(self)
-        storage.write(self._packed, path)
+        archive.write(self._packed, path)
 
     def fitted_values(self) -> dict[Hashable, pa.Array]:
         """Give, by column, values of the type that it was fitted with, for reading new rows from text.
@@ -105,36 +107,36 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         dict of pyarrow.Array
             A text column has all of its levels, or none if the model does not use it.
         """
-        kept = self._on(CPU)
-        texts = (name for name, reason in kept.passed.items() if reason == DISTINCT_TEXT)
+        model = self._on(CPU)
+        texts = (name for name, reason in model.passed.items() if reason == DISTINCT_TEXT)
         return (
             dict.fromkeys(texts, pa.array([], pa.large_string()))
-            | dict.fromkeys(kept.derived, pa.array([], pa.float64()))
-            | {stock.feature.name: plain(stock.values) for stock in kept.stocks}
+            | dict.fromkeys(model.derived, pa.array([], pa.float64()))
+            | {column.feature.name: plain(column.values) for column in model.columns}
         )
 
-    def _adopt(self, packed: storage.Packed) -> None:
+    def _adopt(self, packed: Packed) -> None:
         self._packed = packed
-        self._unpacked: dict[Device, Kept] = {}
+        self._unpacked: dict[Device, FittedModel] = {}
         names = self._on(CPU).names
         self.n_features_in_ = len(names)
         self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, dtype=object)
 
-    def _on(self, device: Device) -> Kept:
+    def _on(self, device: Device) -> FittedModel:
         check_is_fitted(self)
         if device not in self._unpacked:
-            self._unpacked[device] = self._packed.unpack(device)[1]
+            self._unpacked[device] = self._packed.unpack_model(device)
         return self._unpacked[device]
 
-    def _apply(self, source: Table, m: int | None) -> tuple[Filled, Kept, Device]:
+    def _apply(self, source: Table, m: int | None) -> tuple[Filled, FittedModel, Device]:
         # Predicting is too little work to pay for moving a table.
         stays = self.device == "auto" and not source.device.is_gpu
         device = CPU if stays else choose(self.device, source.device)
         with device.current(), one_thread() if source.n_rows < _FEW_ROWS else nullcontext():
-            kept = self._on(device)
-            return apply(kept, source, device, m or kept.m), kept, device
+            model = self._on(device)
+            return fill_new_rows(model, source, device, m or model.m), model, device
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_packed")
@@ -152,12 +154,12 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
 
 def load(path: str | os.PathLike[str], device: str = "auto") -> Imputer:
     """Read a model that `Imputer.save` wrote, on any device. Loading runs no code from the file."""
-    packed = storage.read(path)
+    packed = archive.read(path)
     try:
-        imputer = Imputer(**storage.Packed(packed.tree[0], packed.members).unpack(CPU), device=device)
+        imputer = Imputer(**packed.unpack_options(CPU), device=device)
         imputer._adopt(packed)
     except (AttributeError, LookupError, TypeError, ValueError, OSError):
-        raise storage.damaged(path) from None
+        raise archive.damaged(path) from None
     return imputer
 
 
@@ -166,29 +168,3 @@ def _wrapped(table: Any) -> Table:
     if not (hasattr(type(table), "columns") or on_gpu(table) or np.ma.isMaskedArray(table)):
         table = check_array(table, dtype=None, ensure_all_finite=False)
     return wrap(table)
-
-
-def _check(options: Options, table: Table) -> None:
-    if resolve(options).basis is not Basis.BOOSTING:
-        raise InputError(
-            f"An Imputer keeps the mixgb methods' models only. Use `impute` for {options.method!r}."
-        )
-    if options.analysis is not None:
-        raise InputError("`analysis` draws from the whole table's outcome model, so it needs `impute`.")
-    where = {} if options.where is None else options.where
-    if not isinstance(where, Mapping) or not all(isinstance(text, str) for text in where.values()):
-        raise InputError(
-            "A mask in `where` cannot apply to new rows. Give expressions, as {'car_age': 'has_car == 1'}."
-        )
-    for option, texts in ("where", where), ("derived", options.derived):
-        for text in texts.values() if isinstance(texts, Mapping) else ():
-            if found := _OF_ALL_ROWS.search(str(text)):
-                raise InputError(
-                    f"`{option}` uses {found[1]}(), which would follow each batch of new rows. "
-                    "Write out the numbers, as in (x - 50) / 10."
-                )
-    if len(set(table.names)) < len(table.names):
-        name = next(name for name in table.names if table.names.count(name) > 1)
-        raise InputError(
-            f"Several columns are named {name!r}, and new rows are matched by name. Rename them."
-        )

@@ -1,1 +1,0 @@
-"""Models that are kept, to fill new rows."""

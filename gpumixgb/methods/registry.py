@@ -1,0 +1,30 @@
+"""Which class does the work of each kind of method. `options.METHODS` has the names and their settings."""
+
+from collections.abc import Callable
+
+from gpumixgb.methods.base import Context, Method
+from gpumixgb.methods.compatible import Compatible
+from gpumixgb.methods.joint import JointNormal
+from gpumixgb.methods.marginal import Marginal
+from gpumixgb.methods.mixgb import Mixgb
+from gpumixgb.methods.out_of_bag import OutOfBag
+from gpumixgb.methods.outcome import OutcomeModel
+from gpumixgb.methods.regression import Regression
+from gpumixgb.methods.trees import TreeMethod
+from gpumixgb.options import MethodKind
+
+REGISTRY: dict[MethodKind, Callable[[Context], Method]] = {
+    MethodKind.OUT_OF_BAG: OutOfBag,
+    MethodKind.BOOSTING: Mixgb,
+    MethodKind.REGRESSION: Regression,
+    MethodKind.TREE: TreeMethod,
+    MethodKind.FOREST: TreeMethod,
+    MethodKind.FOREST_MEAN: TreeMethod,
+    MethodKind.JOINT_NORMAL: JointNormal,
+    MethodKind.MEAN: Marginal,
+    MethodKind.SAMPLE: Marginal,
+}
+
+
+def make_method(context: Context, outcome: OutcomeModel | None) -> Method:
+    return REGISTRY[context.settings.kind](context) if outcome is None else Compatible(context, outcome)

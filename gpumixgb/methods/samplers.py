@@ -1,0 +1,160 @@
+"""The samplers of the mixgb methods: how a model's predictions become donors or values."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from gpumixgb.device import Array, namespace, special, to_host
+from gpumixgb.methods.column import Draw, ObservedColumn
+from gpumixgb.methods.matching import nearest
+from gpumixgb.methods.model import LinearFit, Model
+from gpumixgb.methods.strata import PropensityStrata
+from gpumixgb.methods.streams import draw_classes
+from gpumixgb.models.ridge import solve_normal_equations
+from gpumixgb.models.softmax import class_probabilities, likeliest_classes
+
+# The prior standard deviation of the calibration curve's departures from the identity.
+_CALIBRATION_SD = 0.3
+# A saved model with more donors would be larger than the table, and match no closer to speak of.
+MOST_KEPT_DONORS = 20_000
+
+
+@dataclass(frozen=True)
+class ResidualShift:
+    """Gives a recipient its own prediction plus its donor's residual, as the nearest label of any donor.
+
+    Where donors are sparse, the nearest ones all lie to one side, and their own values would be biased.
+    Predictions are first calibrated by a parabola, fitted to the donors' labels and shrunk toward the
+    identity. `log_spread` predicts the log of a residual's size, by which it is rescaled for its recipient.
+
+    `labels` are the donors', ascending. Each has its prediction, and with `log_spread` its own size.
+    """
+
+    labels: Array
+    predictions: Array
+    intercept: float
+    slope: float
+    curvature: float
+    log_spread: LinearFit | None = None
+    donor_spreads: Array | None = None
+
+    @classmethod
+    def fit(cls, labels: Array, predictions: Array) -> "ResidualShift":
+        xp = namespace(labels)
+        rows = xp.stack([xp.ones_like(predictions), predictions, predictions**2, labels - predictions])
+        sums = to_host(rows @ rows.T)
+        prior = np.array([0.0, 1.0, 1.0]) * (sums[3, 3] / sums[0, 0] / _CALIBRATION_SD**2 + 1e-6)
+        return cls(labels, predictions, *solve_normal_equations(sums[:3, :3], sums[:3, 3], prior).tolist())
+
+    def residuals(self, donors: Array | slice) -> Array:
+        predictions = self.predictions[donors]
+        return (
+            self.labels[donors]
+            - self.intercept
+            - predictions * (1 + self.slope + self.curvature * predictions)
+        )
+
+    def aim(self, donors: Array, predictions: Array, values: Array, rows: Array) -> Array:
+        """Compute the labels that these rows should get, given their predictions and their donors."""
+        xp, matched = namespace(donors), self.predictions[donors]
+        steepness = xp.maximum(1 + self.slope + self.curvature * (predictions + matched), 0)
+        aim = self.labels[donors] + (predictions - matched) * steepness
+        if self.log_spread is not None and self.donor_spreads is not None:
+            aim += self.residuals(donors) * xp.expm1(
+                self.log_spread.predict(values, rows) - self.donor_spreads[donors]
+            )
+        return aim
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Predictive mean matching: each recipient takes one of the k donors whose predictions are nearest.
+
+    donors[order] have the ascending `keys`, which are their predictions, set apart by any `strata`.
+    """
+
+    model: Model
+    donors: Array
+    order: Array
+    keys: Array
+    k: int
+    as_probability: bool = False
+    strata: PropensityStrata | None = None
+    shift: ResidualShift | None = None
+
+    def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
+        uniforms = generator.random(len(rows))
+        predictions = matching_scale(self.model.predict(values, rows), self.as_probability)
+        keys = predictions if self.strata is None else self.strata.keys(predictions, values, rows)
+        matched = self.order[nearest(self.keys, keys, self.k, uniforms)]
+        if self.shift is not None:
+            matched = nearest(
+                self.shift.labels, self.shift.aim(matched, predictions, values, rows), 1, uniforms
+            )
+        return Draw(donors=self.donors[matched])
+
+
+def matching_scale(margins: Array, as_probability: bool) -> Array:
+    margins = margins.astype("float64")
+    return special(margins).expit(margins) if as_probability else margins
+
+
+def sort_keys(keys: Array, has_ties: bool = True) -> tuple[Array, Array]:
+    """Give the order of the donors' keys, and the keys in that order."""
+    order = namespace(keys).argsort(keys, kind="stable" if has_ties else None)
+    return order, keys[order]
+
+
+class Output(Enum):
+    """What is made of a prediction when there is no matching."""
+
+    LIKELIEST_CLASS = "likeliest class"
+    RANDOM_CLASS = "random class"
+    VALUE = "value"
+    NEAREST_VALUE = "nearest value"
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Fills a gap from its own prediction."""
+
+    model: Model
+    output: Output
+
+    def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
+        margins = self.model.predict(values, rows)
+        if self.output in (Output.VALUE, Output.NEAREST_VALUE):
+            return column.from_labels(margins, self.output is Output.VALUE, generator)
+        uniforms = generator.random(len(rows))
+        if self.output is Output.RANDOM_CLASS:
+            classes = draw_classes(class_probabilities(margins), generator.random(len(rows)))
+        else:
+            classes = likeliest_classes(margins)
+        return column.from_classes(classes, uniforms)
+
+
+@dataclass(frozen=True)
+class RandomDonor:
+    """Draws among `donors` with no regard to other columns, in proportion to weights."""
+
+    donors: Array
+    cumulative_weights: Array
+
+    @classmethod
+    def of(cls, donors: Array, weights: Array | None = None) -> "RandomDonor":
+        xp = namespace(donors)
+        return cls(donors, xp.cumsum(xp.ones(len(donors)) if weights is None else weights, dtype="float64"))
+
+    def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
+        aim = generator.random(len(rows)) * self.cumulative_weights[-1]
+        return Draw(
+            donors=self.donors[namespace(rows).searchsorted(self.cumulative_weights[:-1], aim, "right")]
+        )
+
+
+def thinned(array: Array, for_new_rows: bool) -> Array:
+    """Keep evenly spaced entries, few enough for a saved model."""
+    step = -(-len(array) // MOST_KEPT_DONORS) if for_new_rows else 1
+    return array[step // 2 :: step]

@@ -1,0 +1,181 @@
+"""The default method's choices of terms, scale and columns, and its models of the gaps and of the spread."""
+
+import numpy as np
+
+from gpumixgb.device import Array, namespace, special, to_host
+from gpumixgb.methods.column import Target, runs
+from gpumixgb.methods.linear import LinearTerms, indicators
+from gpumixgb.methods.model import LinearFit, Model
+from gpumixgb.models.ridge import AMPLE_ROWS, Moments, solve_normal_equations
+from gpumixgb.table.matrix import gather
+
+_SAMPLE_ROWS = 10_000
+# Main terms are screened past the second number, and past the first where the rows are not ample.
+_UNSCREENED_TERMS, _MOST_TERMS, _FEWEST_SCREENED = 128, 512, 8
+_MOST_FACTORS, _TESTED_CLASSES = 12, 4
+_MOST_PILOT_COLUMNS = 64
+_QUANTILES = 40
+# A residual is rescaled for a recipient by no more than the square of this factor.
+_MOST_RESCALING = 4.0
+
+
+def select_terms(
+    values: Array,
+    target: Target,
+    terms: LinearTerms,
+    sample: Array,
+    rows: int,
+    may_rank: bool,
+    products: bool,
+) -> tuple[LinearTerms, Array]:
+    """Choose the terms of a column's linear start, and its labels: as they are, or as normal scores.
+
+    The choice is made on a random `sample` of the donors, for models that will train on so many `rows`.
+    """
+    sample, scales = sample[:_SAMPLE_ROWS], [target.labels]
+    if may_rank:
+        starts, ranks = runs(target.labels)
+        scores = special(starts).ndtri((starts[:-1] + starts[1:]) / (2 * len(ranks)))
+        scales.insert(0, scores.astype("float32")[ranks])
+    observed = target.observed[sample]
+    classes = min(target.classes, _TESTED_CLASSES) if target.classes > 2 else 0
+    responses = namespace(sample).concatenate([indicators(scale[sample], classes) for scale in scales])
+    tested = slice(classes or 1)
+    if terms.width > min(max(_UNSCREENED_TERMS, rows // AMPLE_ROWS), _MOST_TERMS):
+        most = min(max(rows // AMPLE_ROWS, 4 * _FEWEST_SCREENED), _MOST_TERMS)
+        terms = terms.only(_screen_terms(terms.main_terms(values, observed), responses[tested], most))
+    if not (may_rank or products) or len(sample) < 2 * terms.width + 4:
+        return terms, scales[0]
+
+    design = terms.design(values, observed)
+    residuals = _residuals(design, responses)
+    room = min(rows, len(sample)) // AMPLE_ROWS - terms.width
+    if products and room > 0 and terms.width:
+        # A term that is seldom nonzero has too few rows to fit its products.
+        common = to_host((design[1:] != 0).sum(axis=1) >= 10 * AMPLE_ROWS)
+        strength = _product_strength(design[1:], residuals[tested]) * common
+        noise = 2 * np.log(terms.width**2 * (classes or 1)) + 8
+        count = min(_MOST_FACTORS, int((2 * room + 0.25) ** 0.5 - 0.5), np.count_nonzero(strength))
+        if strength.max() > noise and count:
+            terms = terms.with_products(sorted(np.argsort(-strength, kind="stable")[:count].tolist()))
+            residuals = _residuals(terms.design(values, observed), responses) if may_rank else residuals
+    if not may_rank:
+        return terms, scales[0]
+    scored, raw = np.sqrt(to_host((residuals**2).sum(axis=1)))
+    return terms, scales[int(raw * _jacobian(*scales) < scored)]
+
+
+def _centred(rows: Array) -> Array:
+    return rows - rows.mean(axis=1, keepdims=True)
+
+
+def _residuals(design: Array, responses: Array) -> Array:
+    """Regress each row of responses on the design, whose first row is ones."""
+    design, responses = _centred(design[1:].astype("float64")), _centred(responses.astype("float64"))
+    gram = to_host(design @ design.T)
+    slopes = solve_normal_equations(gram, to_host(design @ responses.T), 1e-7 * np.diag(gram) + 1e-30)
+    return responses - namespace(design).asarray(slopes.T) @ design
+
+
+def _score_statistics(terms: Array, responses: Array) -> np.ndarray:
+    """Compute, for each row of terms, its largest squared z statistic against any row of responses."""
+    terms, responses = _centred(terms), _centred(responses.astype("float32"))
+    return to_host(((terms @ responses.T) ** 2 / (terms**2 @ responses.T**2 + 1e-30)).max(axis=1))
+
+
+def _screen_terms(terms: Array, responses: Array, most: int) -> list[int]:
+    """Keep the terms that clearly go with a response, alone or beside the strongest (Fan and Lv, 2008)."""
+    xp, noise = namespace(terms), 2 * np.log(len(terms))
+    alone = _score_statistics(terms, responses)
+    strongest = np.argsort(-alone, kind="stable")[:_FEWEST_SCREENED]
+    design = xp.concatenate([xp.ones_like(terms[:1]), terms[xp.asarray(strongest)]])
+    beside = _score_statistics(terms, _residuals(design, responses))
+    ranked = [*strongest[:2].tolist()]
+    for statistics in beside, alone:
+        ranked += [term for term in np.argsort(-statistics)[: most // 2].tolist() if statistics[term] > noise]
+    return sorted(list(dict.fromkeys(ranked))[:most])
+
+
+def _product_strength(terms: Array, residuals: Array) -> np.ndarray:
+    """Compute, for each term, the largest squared z with which one of its products explains a residual."""
+    xp, terms = namespace(terms), _centred(terms)
+    squares, strength = terms**2, xp.zeros(len(terms))
+    for residual in residuals.astype("float32"):
+        score = (terms * residual) @ terms.T
+        weighted = squares * residual
+        strength = xp.maximum(strength, (score**2 / (weighted @ weighted.T + 1e-30)).max(axis=1))
+    return to_host(strength)
+
+
+def _jacobian(scores: Array, values: Array) -> float:
+    """Estimate the geometric mean slope of scores in values, which makes two normal fits comparable.
+
+    It is infinite where many values tie.
+    """
+    places = np.unique(np.linspace(0, len(scores) - 1, _QUANTILES + 2).astype(int)[1:-1])
+    rise, run = (np.diff(to_host(scale[namespace(scores).asarray(places)])) for scale in (scores, values))
+    return float(np.exp(np.mean(np.log(rise / run)))) if run.all() and rise.all() and len(run) else np.inf
+
+
+def screen_columns(
+    values: Array, columns: list[int], target: Target, donors: Array, labels: Array, start: Model
+) -> list[int]:
+    """Of many columns, keep those whose values or sizes go most with the linear start's errors or theirs."""
+    if len(columns) <= _MOST_PILOT_COLUMNS:
+        return columns
+    xp, donors = namespace(values), donors[:_SAMPLE_ROWS]
+    rows, labels = target.observed[donors], labels[donors]
+    block = xp.nan_to_num(gather(values, rows, columns))
+    responses = indicators(labels, min(target.classes, _TESTED_CLASSES)).astype("float32")
+    if not target.classes:
+        residuals = labels - start.predict(values, rows)
+        responses = xp.stack([labels, residuals, abs(residuals)])
+    strength = np.maximum(_score_statistics(block, responses), _score_statistics(abs(block), responses))
+    most = min(_MOST_PILOT_COLUMNS, max(len(rows) // 50, 8))
+    return sorted(columns[place] for place in np.argsort(-strength, kind="stable")[:most])
+
+
+def fit_propensity(
+    values: Array, terms: LinearTerms, observed: Array, missing: Array, dtype: str
+) -> LinearFit | None:
+    """Fit Fisher's discriminant between the missing and the observed rows, if they clearly differ."""
+    xp, observed = namespace(values), observed[: 4 * _SAMPLE_ROWS]
+    missing = missing[:: len(missing) // (4 * _SAMPLE_ROWS) + 1]
+    moments = Moments.of(terms.gram(values, observed, xp.empty((0, len(observed)))), terms.width)
+    if not len(missing) or not (size := len(moments.used)):
+        return None
+    total = sum(
+        terms.main_terms(values, missing[chunk]).sum(axis=1) for chunk in terms.chunks(values, missing)
+    )
+    shift = (to_host(total)[moments.used] / len(missing) - moments.mean) / moments.sd
+    noise = 1 / len(missing) + 1 / len(observed)
+    direction = solve_normal_equations(moments.correlation, shift, size * noise)
+    if shift @ direction / noise < size + 2 * (2 * size) ** 0.5:
+        return None
+    coefficients = moments.coefficients(np.zeros(1), direction[:, None], terms.width)[:, 0]
+    return LinearFit(terms, xp.asarray(coefficients.astype(dtype)))
+
+
+def fit_log_spread(
+    values: Array, terms: LinearTerms, rows: Array, residuals: Array, dtype: str
+) -> LinearFit | None:
+    """Fit a log-linear model to the size of held-out residuals, if that clearly depends on the predictors."""
+    xp, sizes = namespace(values), abs(residuals)
+    if len(rows) < AMPLE_ROWS * (terms.width + 1):
+        return None
+    # A residual near zero says little, and its log would say a lot.
+    gram = terms.gram(values, rows, xp.log(sizes / (sizes.mean() + 1e-30) + 0.25)[None])
+    moments = Moments.of(gram, terms.width)
+    mean, cross = moments.cross(gram, terms.width)
+    slopes = solve_normal_equations(moments.correlation, cross, 1e-4)
+    explained, size = float((slopes * cross).sum()), len(moments.used)
+    statistic = len(rows) * explained / max(gram[-1, -1] / len(rows) - mean[0] ** 2 - explained, 1e-30)
+    if statistic <= size + 4 * (2 * size) ** 0.5:
+        return None
+    # The constant in the log flattens its slope to about 0.7, and noise steepens the fit by a known share.
+    slopes *= (1 - size / statistic) / 0.7
+    coefficients, limit = (
+        moments.coefficients(np.zeros(1), slopes, terms.width)[:, 0],
+        np.log(_MOST_RESCALING),
+    )
+    return LinearFit(terms, xp.asarray(coefficients.astype(dtype)), (-float(limit), float(limit)))

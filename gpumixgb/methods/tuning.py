@@ -1,0 +1,230 @@
+"""What the default method's pilot chain chooses for a column, and the fits that follow those choices."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpumixgb.device import Array, namespace, tally, to_host
+from gpumixgb.methods.base import Context, Step
+from gpumixgb.methods.boosting import EarlyStopping, Rows, Trainer, sketch
+from gpumixgb.methods.column import MOST_CLASSES, Target
+from gpumixgb.methods.linear import LinearTerms, indicators
+from gpumixgb.methods.model import LevelEffects, LinearFit, Model, Trees
+from gpumixgb.methods.resampling import HalfSamples, Split
+from gpumixgb.methods.selection import fit_log_spread, fit_propensity, screen_columns, select_terms
+from gpumixgb.models.ridge import AMPLE_ROWS, Moments, best_ridge
+from gpumixgb.models.softmax import WarmStart, fit_softmax, likeliest_classes
+from gpumixgb.table.matrix import gather
+
+# A half has at most so many rows for each gap, past the least number. More would narrow no interval.
+_ROWS_PER_GAP, _LEAST_ROW_LIMIT = 5, 10_000
+_PILOT_ROWS, _VALIDATION_ROWS, _FEWEST_VALIDATION_ROWS = 50_000, 15_000, 20
+_MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 100, 3, 1e-3
+# Trees keep the columns that brought this share of the pilot's gain, up to a number.
+_USEFUL_SHARE, _MOST_TREE_COLUMNS = 0.99, 16
+# Float32 sums of products serve while no combination of the terms and the label is nearer to constant.
+_LEAST_EIGENVALUE = 1e-3
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The choices for one column and one set of predictors.
+
+    Attributes
+    ----------
+    halves, most_rows, split
+        The source of half-samples, their greatest size, and the one that the pilot used.
+    labels
+        The donors' labels on the scale that is modelled. `limits` bound the linear start.
+    precise
+        Whether the normal equations need float64.
+    many_levels
+        The predictors that get an effect for each level, with their numbers of levels.
+    warm_start
+        For classes, the pilot's multinomial fit, from which the chains' fits set out.
+    model, trees
+        The pilot's model, or None for a constant column, and its trees, or None if they do not help.
+    trainer
+        Grows a chain's trees, on the columns that the pilot's found useful.
+    propensity, log_spread
+        A score for being missing, and a model of the residuals' size, where the data show a need for them.
+    is_determined
+        Whether the pilot's model got the class of every held-out row right.
+    """
+
+    target: Target
+    halves: HalfSamples
+    most_rows: int
+    split: Split
+    labels: Array
+    terms: LinearTerms
+    dtype: str
+    limits: tuple[float, float] | None = None
+    precise: bool = True
+    many_levels: tuple[tuple[int, int], ...] = ()
+    warm_start: WarmStart | None = None
+    model: Model | None = None
+    trees: Trees | None = None
+    trainer: Trainer | None = None
+    propensity: LinearFit | None = None
+    log_spread: LinearFit | None = None
+    is_determined: bool = False
+
+    @property
+    def largest_label(self) -> float:
+        return max(map(abs, self.limits or (1.0,)))
+
+    def fit_linear(self, values: Array, training: Array, trees: Trees | None = None) -> Model:
+        """Fit the linear start to these donors, beside any trees that are given."""
+        xp, terms = namespace(values), self.terms
+        rows, labels = self.target.observed[training], self.labels[training]
+        offset = None if trees is None else trees.predict(values, rows)
+        if self.warm_start is not None:
+            truth = indicators(labels, self.target.classes)
+            coefficients = self.warm_start.refit(terms.design(values, rows), truth, offset)
+            model = Model([LinearFit(terms, coefficients.astype(self.dtype))])
+            return model if trees is None else model.plus(trees)
+
+        def held_out_gram() -> np.ndarray:
+            others = xp.ones(len(self.labels), dtype="bool")
+            others[training] = False
+            others = xp.flatnonzero(others)[:: len(self.labels) // _VALIDATION_ROWS + 1]
+            return terms.gram(values, self.target.observed[others], self.labels[None, others])
+
+        residuals = labels if offset is None else labels - offset
+        gram = terms.gram(values, rows, residuals[None], self.precise)
+        can_validate = len(self.labels) - len(training) >= _FEWEST_VALIDATION_ROWS // 2
+        ridge = best_ridge(gram, held_out_gram if can_validate else None, terms.width)
+        model = Model(
+            [LinearFit(terms, xp.asarray(ridge.coefficients[:, 0].astype(self.dtype)), self.limits)]
+        )
+        for column, levels in self.many_levels:
+            residuals = residuals - model.parts[-1].predict(values, rows)
+            model = model.plus(LevelEffects.fit(values, rows, column, levels, residuals))
+        return model if trees is None else model.plus(trees)
+
+    def grow_trees(self, step: Step, training: Array, start: Model) -> Trees:
+        """Boost from the linear start, for as many rounds as helped the pilot."""
+        assert self.trainer is not None and self.trees is not None
+        rows = self.rows(step.values, training, self.trainer.columns, start)
+        return Trees(
+            *self.trainer.train(rows, self.target.classes, self.trees.rounds, step.seed), self.trainer.columns
+        )
+
+    def rows(self, values: Array, donors: Array, columns: list[int], start: Model) -> Rows:
+        rows = self.target.observed[donors]
+        return Rows(gather(values, rows, columns), self.labels[donors], margin=start.predict(values, rows))
+
+
+def tune(context: Context, step: Step, thorough: bool) -> Tuning:
+    """Make the choices for a step. Unless it is to be `thorough`, they are for a plain linear model."""
+    target, values, features = step.target, step.values, context.matrix.features
+    halves = HalfSamples.of(target.observed, step.generator)
+    most_rows = (
+        _PILOT_ROWS if context.for_new_rows else max(_LEAST_ROW_LIMIT, _ROWS_PER_GAP * len(target.missing))
+    )
+    split = halves.draw(most_rows, step.generator)
+    terms = context.terms.without(step.excluded_predictors)
+    dtype = "float64" if context.for_new_rows else "float32"
+    tuning = Tuning(target, halves, most_rows, split, target.labels, terms, dtype)
+    if target.is_constant:
+        return tuning
+    may_rank = context.settings.pmm_type is not None and not target.classes and not target.feature.levels
+    sample = namespace(values).concatenate([split.training[:_PILOT_ROWS], split.held_out[:_PILOT_ROWS]])
+    terms, labels = select_terms(values, target, terms, sample, len(split.training), may_rank, thorough)
+    tuning = replace(tuning, terms=terms, labels=labels)
+    training = split.training[:_PILOT_ROWS]
+    if target.classes:
+        tuning = replace(tuning, warm_start=_warm_start(tuning, values, sample))
+    else:
+        low, high = to_host(labels[:: len(labels) - 1]).tolist()
+        many = [
+            (index, features[index].levels)
+            for index in step.predictors
+            if features[index].levels > MOST_CLASSES
+        ]
+        precise = _is_ill_conditioned(
+            terms.gram(values, target.observed[sample[:5000]], labels[None, sample[:5000]])
+        )
+        tuning = replace(tuning, limits=(low - 1, high + 1), precise=precise, many_levels=tuple(many))
+    tuning = replace(tuning, model=tuning.fit_linear(values, training))
+    if not thorough:
+        return tuning
+    if target.classes:
+        tuning = tuning if _is_determined(tuning, values) else _with_trees(context, step, tuning)
+        return replace(tuning, is_determined=_is_determined(tuning, values))
+    tuning = _with_trees(context, step, tuning)
+    assert tuning.model is not None
+    held_out, main_terms = split.held_out[:_PILOT_ROWS], terms.with_products([])
+    propensity = fit_propensity(values, main_terms, target.observed[sample], target.missing, dtype)
+    residuals = labels[held_out] - tuning.model.predict(values, rows := target.observed[held_out])
+    return replace(
+        tuning, propensity=propensity, log_spread=fit_log_spread(values, main_terms, rows, residuals, dtype)
+    )
+
+
+def _is_determined(tuning: Tuning, values: Array) -> bool:
+    assert tuning.model is not None
+    donors = tuning.split.held_out[:_VALIDATION_ROWS]
+    classes = likeliest_classes(tuning.model.predict(values, tuning.target.observed[donors]))
+    if not bool((classes == tuning.labels[donors]).all()):
+        return False
+    return len(donors) - int(tally(classes, tuning.target.classes).max()) >= _FEWEST_VALIDATION_ROWS
+
+
+def _is_ill_conditioned(gram: np.ndarray) -> bool:
+    correlation = Moments.of(gram, len(gram) - 1).correlation
+    try:
+        np.linalg.cholesky(correlation - _LEAST_EIGENVALUE * np.eye(len(correlation)))
+    except np.linalg.LinAlgError:
+        return True
+    return False
+
+
+def _warm_start(tuning: Tuning, values: Array, sample: Array) -> WarmStart:
+    """Fit the multinomial model to the sample, with the penalty that held-out rows favour for a half."""
+    terms, target, half = tuning.terms, tuning.target, len(sample) // 2
+    rows, truth = target.observed[sample], indicators(tuning.labels[sample], target.classes)
+    training, held_out = (
+        terms.gram(values, rows[part], truth[:, part]) for part in (slice(half), slice(half, None))
+    )
+    ridge = best_ridge(
+        training, (lambda: held_out) if half >= _FEWEST_VALIDATION_ROWS // 2 else None, terms.width
+    )
+    gram, design = training + held_out, terms.design(values, rows)
+    if half >= AMPLE_ROWS * terms.width:  # A term that is constant in one half may vary in another.
+        ridge = replace(ridge, moments=Moments.of(gram, terms.width))
+    fit = fit_softmax(design[1:].T, truth, None, gram[0, -target.classes :], ridge)
+    return WarmStart.of(fit, design, ridge, gram[0, -target.classes :], len(tuning.split.training))
+
+
+def _with_trees(context: Context, step: Step, tuning: Tuning) -> Tuning:
+    """Grow the pilot's trees until they stop helping on held-out rows, and note the columns that they use."""
+    target, values, start = tuning.target, step.values, tuning.model
+    training, validation = tuning.split.training[:_PILOT_ROWS], tuning.split.held_out[:_VALIDATION_ROWS]
+    with_effects = {column for column, _ in tuning.many_levels}
+    columns = [column for column in step.predictors if column not in with_effects]
+    if start is None or not columns or len(validation) < _FEWEST_VALIDATION_ROWS:
+        return tuning
+    columns = screen_columns(values, columns, target, training, tuning.labels, start)
+    # Bins finer than a small table can support cost time, and let trees fit noise.
+    bins = min(max(int(2 * len(values) ** 0.5), 32), 256)
+    trainer = Trainer(context, columns, sketch(context, values, columns, 5000), bins)
+    floor = 0.05 if target.classes else 0.0
+    stopping = EarlyStopping(tuning.rows(values, validation, columns, start), _PATIENCE, _LEAST_GAIN, floor)
+    most = target.rounds or context.settings.nrounds or _MOST_ROUNDS
+    booster, rounds = trainer.train(
+        tuning.rows(values, training, columns, start), target.classes, most, step.seed, stopping
+    )
+    if not rounds:
+        return tuning
+    trees = Trees(booster, rounds, columns).trimmed()
+    gains = sorted(trees.booster.get_score(importance_type="total_gain").items(), key=lambda pair: -pair[1])
+    if not gains:
+        return tuning
+    shares = np.cumsum([gain for _, gain in gains])
+    count = min(int(np.searchsorted(shares, _USEFUL_SHARE * shares[-1])) + 1, _MOST_TREE_COLUMNS)
+    useful = sorted(columns[int(name[1:])] for name, _ in gains[:count])
+    if useful != columns:
+        trainer = Trainer(context, useful, sketch(context, values, useful, 5000), bins)
+    return replace(tuning, model=start.plus(trees), trees=trees, trainer=trainer)
