@@ -51,7 +51,7 @@ def test_chains_run_side_by_side_each_on_its_threads_own_stream(cupy, monkeypatc
 
     before = cupy.cuda.get_current_stream().ptr
     monkeypatch.setattr(xgboost.Booster, "update", record)
-    quick(linear()[0], "cuda", m=3)
+    quick(linear()[0], "cuda", m=3, method="mixgb-boot")
     assert list(streams.values()) == [cupy.cuda.Stream.ptds.ptr] * 3
     assert cupy.cuda.get_current_stream().ptr == before
 

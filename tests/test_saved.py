@@ -32,7 +32,8 @@ def saved(tmp_path_factory):
 )
 def test_a_loaded_model_gives_the_same_values(tmp_path, device, options):
     table = mixed().rename(columns={"x": ("x", 1), "y": 7})
-    imputer = gm.Imputer(m=2, maxit=1, nrounds=3, device=device, **options).fit(table)
+    short = {"maxit": 1, "nrounds": 3} if options.get("method", METHODS[0]) in METHODS else {}
+    imputer = gm.Imputer(m=2, device=device, **short, **options).fit(table)
     imputer.save(tmp_path / "model")
     loaded = gm.load(tmp_path / "model", device=device)
     assert loaded.get_params() == imputer.get_params()

@@ -41,7 +41,7 @@ class Result:
 
     @contextmanager
     def _again(self) -> Iterator[Setup]:
-        device = choose(self.options.device, self.table.device)
+        device = choose(self.options.device, self.table.device, self.table.n_rows * len(self.table.names))
         with device.current():
             yield Setup(self.table, self.options, device)
 
@@ -82,7 +82,11 @@ def prepare(table: Table, options: Options) -> Setup:
     """Check everything, and train nothing. With a cluster, the setup stays where the table is."""
     if options.checkpoint is not None and options.seed is None:
         options = replace(options, seed=Checkpoint(options.checkpoint).seed)
-    device = choose(options.device, table.device) if options.client is None else table.device
+    device = (
+        choose(options.device, table.device, table.n_rows * len(table.names))
+        if options.client is None
+        else table.device
+    )
     with device.current():
         setup = Setup(table, options, device)
     setup.warn()
