@@ -1,11 +1,12 @@
-"""The one place that chooses between CuPy and NumPy, and that knows of streams and memory pools."""
+"""The choice between CuPy and NumPy, and all handling of GPU streams and memory pools."""
 
 import json
 import logging
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -32,34 +33,41 @@ MIN_GPU_CELLS = 1_000_000
 
 def on_gpu(array: Array) -> bool:
     """Tell whether an array or a cuDF series lies on a GPU."""
-    # The class is asked first, since the property raises TypeError for a cuDF category.
-    return hasattr(type(array), "__cuda_array_interface__") or hasattr(array, "__cuda_array_interface__")
+    try:
+        return hasattr(array, "__cuda_array_interface__")
+    except TypeError:  # A cuDF category has the property, and raises this from it.
+        return True
 
 
 def namespace(array: Array) -> Any:
-    """The module, `cupy` or `numpy`, that works on this array."""
+    """Return the module, `cupy` or `numpy`, that works on this array."""
     return import_module("cupy") if on_gpu(array) else np
 
 
 def special(array: Array) -> Any:
-    """The twin of `scipy.special` that works on this array."""
+    """Return `scipy.special`, or CuPy's version of it for an array on a GPU."""
     return import_module("cupyx.scipy.special" if on_gpu(array) else "scipy.special")
 
 
 def to_host(array: Array) -> np.ndarray:
+    """Return the array in NumPy. From a GPU this copies it, and waits for the device."""
     return array.get() if on_gpu(array) else np.asarray(array)
 
 
-def dimensions(given: Any) -> int:
-    """As `np.ndim`, which cuDF's objects refuse."""
-    return given.ndim if hasattr(given, "ndim") else np.ndim(given)
+def dimensions(value: Any) -> int:
+    """Count a value's dimensions as `np.ndim` does, which cuDF's objects refuse."""
+    return value.ndim if hasattr(value, "ndim") else np.ndim(value)
 
 
 def tally(numbers: Array, size: int) -> Array:
-    """How often each whole number below `size` occurs."""
+    """Count how often each integer from 0 to `size` - 1 occurs in `numbers`, which has no others."""
+    if not on_gpu(numbers):
+        return np.bincount(numbers, minlength=size)
+    # CuPy's `bincount` waits for the device twice, and takes gigabytes for many bins.
     xp = namespace(numbers)
-    # Without weights CuPy uses CUB's histogram, which takes gigabytes for many bins.
-    return xp.bincount(numbers, xp.ones(len(numbers)), minlength=size).astype("int64")
+    counts = xp.zeros(size, "uint64")
+    xp.add.at(counts, numbers, 1)
+    return counts.view("int64")
 
 
 @dataclass(frozen=True)
@@ -81,15 +89,20 @@ class Device:
         return import_module("cupy") if self.is_gpu else np
 
     def asarray(self, array: Array) -> Array:
-        """The array on this device. Call it inside `current()`."""
+        """Return the array on this device, copied only if it is elsewhere. Call it inside `current()`."""
         return self.xp.asarray(array) if self.is_gpu else to_host(array)
 
-    def current(self) -> AbstractContextManager[Any]:
-        """A context in which new arrays are made on this device."""
-        return self.xp.cuda.Device(self.ordinal) if self.is_gpu else nullcontext()
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this thread's new arrays on this device, from a memory pool."""
+        if not self.is_gpu:
+            yield
+            return
+        with self.xp.cuda.Device(self.ordinal), _pooled_allocator(self.xp):
+            yield
 
     def generator(self, key: Sequence[int]) -> Any:
-        """A random generator whose draws are a function of the key and the kind of device alone."""
+        """Make a random generator whose draws depend only on the key and the kind of device."""
         seed = np.random.SeedSequence(key[0], spawn_key=key[1:])
         if not self.is_gpu:
             return np.random.default_rng(seed)
@@ -114,7 +127,7 @@ class Device:
 
     @contextmanager
     def worker(self) -> Iterator[None]:
-        """Put this thread's CuPy and XGBoost work on the thread's own stream, finished on leaving."""
+        """Run this thread's CuPy and XGBoost work on its per-thread stream, and wait for it at the end."""
         if not self.is_gpu:
             yield
             return
@@ -122,9 +135,9 @@ class Device:
 
         cuda, pooled = self.xp.cuda, _has_pool(self)
         with (
+            cuda.using_allocator(cuda.malloc_async) if pooled else nullcontext(),
             self.current(),
             cuda.Stream.ptds,
-            cuda.using_allocator(cuda.malloc_async) if pooled else nullcontext(),
             xgboost.config_context(use_cuda_async_pool=pooled and not xgboost.build_info()["USE_RMM"]),
         ):
             try:
@@ -133,16 +146,16 @@ class Device:
                 cuda.Stream.ptds.synchronize()
 
     def free_memory(self) -> int:
-        """The bytes that can still be had, within a container's limit."""
+        """Return the bytes that can still be allocated, within a container's limit."""
         if self.is_gpu:
             # Workers and XGBoost allocate from the driver, and cannot use the blocks that CuPy keeps.
             self.xp.get_default_memory_pool().free_all_blocks()
             return self.xp.cuda.runtime.memGetInfo()[0]
-        import psutil
-
-        free, limit = psutil.virtual_memory().available, Path("/sys/fs/cgroup/memory.max")
+        if sys.platform != "linux":
+            return import_module("psutil").virtual_memory().available
+        free, limit = _proc_bytes("meminfo", "MemAvailable"), Path("/sys/fs/cgroup/memory.max")
         if limit.is_file() and (text := limit.read_text().strip()).isdecimal():
-            return min(free, int(text) - psutil.Process().memory_info().rss)
+            return min(free, int(text) - _proc_bytes("self/status", "VmRSS"))
         return free
 
     def synchronize(self) -> None:
@@ -154,15 +167,42 @@ class Device:
 CPU = Device()
 
 
+def _proc_bytes(file: str, field: str) -> int:
+    """Read a size, which Linux gives in KiB, from a file in /proc."""
+    return 1024 * int(Path("/proc", file).read_bytes().partition(f"{field}:".encode())[2].split()[0])
+
+
+@contextmanager
+def _pooled_allocator(cupy: Any) -> Iterator[None]:
+    """Use CuPy's memory pool in this thread, if importing cuDF or cuML has left it with none.
+
+    Those imports switch the process to RMM's allocator, which by default waits for the whole device
+    whenever an array is freed. An allocator or an RMM pool that the user chose is left in place.
+    """
+    bridge = sys.modules.get("rmm.allocators.cupy")
+    if bridge and cupy.cuda.get_allocator() is bridge.rmm_cupy_allocator:
+        resources = import_module("rmm.mr")
+        if isinstance(resources.get_current_device_resource(), resources.CudaMemoryResource):
+            pool = cupy.get_default_memory_pool()
+            try:
+                with cupy.cuda.using_allocator(pool.malloc):
+                    yield
+            finally:
+                pool.free_all_blocks()  # cuDF cannot use the blocks that this pool keeps.
+            return
+    yield
+
+
 @cache
 def _has_pool(device: Device) -> bool:
+    """Tell whether the driver offers a stream-ordered memory pool on this GPU."""
     runtime = device.xp.cuda.runtime
     return bool(runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryPoolsSupported, device.ordinal))
 
 
 @cache
 def gpu_problem(ordinal: int) -> str | None:
-    """Why this GPU cannot be used, or None when CuPy computes and XGBoost trains on it."""
+    """Say why this GPU cannot be used, or return None when CuPy computes and XGBoost trains on it."""
     try:
         import cupy
     except ImportError as error:
@@ -219,7 +259,7 @@ def _announce_cpu(reason: str) -> None:
 
 
 def kernel_source(name: str) -> str:
-    """The CUDA source `name`.cu, which lies inside an installed package and beside a checked-out one."""
+    """Read the CUDA source `name`.cu, which is inside an installed package and beside a checked-out one."""
     package = Path(__file__).parent
     folder = package / "kernels" if (package / "kernels").is_dir() else package.parent / "kernels"
     return (folder / f"{name}.cu").read_text(encoding="utf-8")
@@ -227,11 +267,11 @@ def kernel_source(name: str) -> str:
 
 @cache
 def kernel(name: str) -> Any:
-    """The `RawKernel` that the source file of the same name defines."""
+    """Return the `RawKernel` that the source file of the same name defines."""
     return import_module("cupy").RawKernel(kernel_source(name), name)
 
 
 def row_chunks(array: Array, rows: int, width: int) -> list[slice]:
-    """Slices that cover the rows in pieces of bounded memory, sized for the device that `array` is on."""
+    """Split the rows into slices of bounded memory, sized for the device that `array` is on."""
     step = max(1, (1 << 23 if on_gpu(array) else 1 << 19) // max(width, 1))
     return [slice(start, start + step) for start in range(0, rows, step)]

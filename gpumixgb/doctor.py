@@ -1,4 +1,4 @@
-"""Which device a run will take, why, and the commands that would give it the GPU."""
+"""Diagnosing whether a run can use the GPU, and which commands would let it."""
 
 import ctypes
 import json
@@ -20,7 +20,7 @@ _RAPIDS = ("cudf", "libcudf", "pylibcudf", "cuml", "libcuml", "rmm", "librmm")
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`remedies` are sentences and shell commands, in the order to follow them."""
+    """The device that works and why. `remedies` are sentences and shell commands, to follow in order."""
 
     device: str
     reason: str
@@ -31,14 +31,15 @@ class Diagnosis:
 def diagnose() -> Diagnosis:
     """Try the GPU as `device="auto"` does."""
     problem, cuda = gpu_problem(0), driver_cuda()
-    extra = "cuda12" if cuda and cuda[0] == 12 else "cuda13"
-    shown = ("numpy", "pandas", "pyarrow", "xgboost", *_XGBOOST_VARIANTS, "cupy")
-    shown_too = (name for major in (12, 13) for name in (f"cupy-cuda{major}x", f"cudf-cu{major}"))
+    # Python 3.11 has no XGBoost for CUDA 13, so it takes the CUDA 12 libraries on any driver.
+    extra = "cuda12" if (cuda and cuda[0] == 12) or sys.version_info < (3, 12) else "cuda13"
+    packages = ("numpy", "pandas", "pyarrow", "xgboost", *_XGBOOST_VARIANTS, "cupy")
+    cuda_packages = (name for major in (12, 13) for name in (f"cupy-cuda{major}x", f"cudf-cu{major}"))
     versions = {
         "gpumixgb": __version__,
         "Python": platform.python_version(),
         "NVIDIA driver": "for CUDA {}.{}".format(*cuda) if cuda else "none",
-        **installed(*shown, *shown_too),
+        **installed(*packages, *cuda_packages),
     }
     if problem is None:
         optional = ["For cuDF tables, and to read Parquet on the GPU:", *_install(extra)]
@@ -57,7 +58,7 @@ def diagnose() -> Diagnosis:
 
 
 def driver_cuda() -> tuple[int, int] | None:
-    """The newest CUDA version that the driver runs, or None without a driver."""
+    """Return the newest CUDA version that the driver runs, or None without a driver."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -68,12 +69,12 @@ def driver_cuda() -> tuple[int, int] | None:
 
 
 def installed(*names: str) -> dict[str, str]:
-    """The versions of those of these distributions that are installed."""
+    """Return the version of each of these distributions that is installed."""
     return {name: found.version for name in names for found in metadata.distributions(name=name)}
 
 
 def _install(extra: str) -> list[str]:
-    """The commands that install an extra, after removing what would share its import packages."""
+    """List the commands that install an extra, after removing the distributions that would clash with it."""
     other = 13 if extra == "cuda12" else 12
     clashing = list(installed("cupy", f"cupy-cuda{other}x", *(f"{name}-cu{other}" for name in _RAPIDS)))
     if variants := installed(*_XGBOOST_VARIANTS):
@@ -87,7 +88,7 @@ def _install(extra: str) -> list[str]:
 
 
 def _requirement(extra: str) -> str:
-    """This project with an extra, named by where it came from, since no package index has it."""
+    """Name this project and an extra by the path or URL it came from, since no package index has it."""
     checkout = Path(__file__).resolve().parent.parent
     if (checkout / "pyproject.toml").is_file():
         return shlex.quote(f"{checkout}[{extra}]")

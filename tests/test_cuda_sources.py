@@ -13,6 +13,7 @@ import gpumixgb
 from gpumixgb.device import kernel_source
 
 PACKAGE = Path(gpumixgb.__file__).parent
+KERNELS = sorted(path.stem for path in Path(__file__).parents[1].glob("kernels/*.cu"))
 
 
 @pytest.fixture(scope="module")
@@ -24,18 +25,19 @@ def twins(require):
     return arrays | {"special()": import_module("cupyx.scipy.special"), "generator": cupy.random.Generator}
 
 
+@pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("architecture", ["75", "90"])
-def test_the_kernel_compiles_without_a_warning(twins, require, architecture):
+def test_each_kernel_compiles_without_a_warning(twins, require, architecture, name):
     nvrtc = twins["xp"].cuda.nvrtc
     try:
-        program = nvrtc.createProgram(kernel_source("match"), "match.cu", [], [])
+        program = nvrtc.createProgram(kernel_source(name), f"{name}.cu", [], [])
     except RuntimeError:
         require(False, "NVRTC")
     try:
         nvrtc.compileProgram(program, [f"--gpu-architecture=sm_{architecture}"])
     finally:
         assert not nvrtc.getProgramLog(program).strip()
-    assert b"match" in nvrtc.getCUBIN(program)
+    assert name.encode() in nvrtc.getCUBIN(program)
 
 
 def dotted(node):
@@ -52,7 +54,7 @@ def faults(source, twins):
     for node in ast.walk(ast.parse(source)):
         is_call = isinstance(node, ast.Call)
         path = dotted(node.func if is_call else node)
-        root = next((at for at, name in enumerate(path[:-1]) if name in twins), None)
+        root = next((index for index, name in enumerate(path[:-1]) if name in twins), None)
         if root is None:
             continue
         try:

@@ -11,6 +11,7 @@ import pytest
 from tables import assert_completes, mixed, quick
 
 import gpumixgb as gm
+from gpumixgb.device import Device
 
 pytestmark = pytest.mark.cudf
 
@@ -47,11 +48,11 @@ def cells(series):
     return list(map(repr, series.to_arrow().to_pylist()))
 
 
-def assert_same_cells(own, theirs):
+def assert_same_cells(frame, expected):
     """A cuDF frame has the names and the values of a pandas one."""
-    assert list(own.columns) == list(theirs.columns)
-    assert [own[name].to_arrow().to_pylist() for name in own] == [
-        pa.array(theirs[name], from_pandas=True).to_pylist() for name in theirs
+    assert list(frame.columns) == list(expected.columns)
+    assert [frame[name].to_arrow().to_pylist() for name in frame] == [
+        pa.array(expected[name], from_pandas=True).to_pylist() for name in expected
     ]
 
 
@@ -59,6 +60,22 @@ def typed_table(cudf, name):
     values, kind, dtype = COLUMNS[name]
     column = cudf.Series(pa.array([values[row % 3] if row % 5 else None for row in range(ROWS)], kind))
     return cudf.DataFrame({"x": np.arange(ROWS) % 3, "v": column if dtype is None else column.astype(dtype)})
+
+
+@pytest.mark.parametrize("name", ["nullable integer", "nullable bool", "arrow-backed"])
+def test_nullable_columns_are_filled_in_the_mode_compatible_with_pandas(cudf, name):
+    table = typed_table(cudf, name)
+    expected = cells(quick(table, "cuda")[0]["v"])
+    with cudf.option_context("mode.pandas_compatible", True):
+        assert cells(quick(table, "cuda")[0]["v"]) == expected
+
+
+def test_temporaries_come_from_a_pool_and_cudf_keeps_its_allocator(cudf):
+    cupy = Device(0).xp
+    allocator = cupy.cuda.get_allocator()
+    with Device(0).current():
+        assert cupy.cuda.get_allocator() == cupy.get_default_memory_pool().malloc
+    assert cupy.cuda.get_allocator() is allocator
 
 
 @pytest.mark.parametrize("name", COLUMNS)
@@ -176,7 +193,12 @@ def test_where_and_cluster_take_cudf_objects(cudf, device):
     host = mixed()
     table, expected = cudf.from_pandas(host), quick(host, device, where={"y": host.x > 0})
     mask = table["x"] > 0
-    for where in {"y": mask}, {"y": mask.to_cupy()}, cudf.DataFrame({"y": mask}):
+    for where in (
+        {"y": mask},
+        {"y": mask.to_cupy()},
+        {"y": mask.astype("category")},
+        cudf.DataFrame({"y": mask}),
+    ):
         assert_same_cells(quick(table, device, where=where).long(), expected.long())
     imp = quick(table, device)
     pd.testing.assert_frame_equal(

@@ -1,5 +1,6 @@
 """`gpumixgb doctor`."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,10 @@ def test_finds_the_driver():
     assert doctor.driver_cuda() >= (12, 0)
 
 
-@pytest.mark.parametrize(("cuda", "extra"), [((12, 8), "cuda12"), ((13, 0), "cuda13"), (None, "cuda13")])
+NEWEST = "cuda13" if sys.version_info >= (3, 12) else "cuda12"
+
+
+@pytest.mark.parametrize(("cuda", "extra"), [((12, 8), "cuda12"), ((13, 0), NEWEST), (None, NEWEST)])
 def test_the_install_command_follows_the_driver_and_names_the_checkout(remedy, cuda, extra):
     advice = remedy(cuda)
     assert f"{Path(__file__).resolve().parents[1]}[{extra}]" in advice

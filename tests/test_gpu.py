@@ -1,7 +1,9 @@
 """The work really runs on the GPU, and CuPy arrays stay there."""
 
 import json
+import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import xgboost
 from tables import METHODS, linear, mixed, quick
 
 import gpumixgb as gm
-from gpumixgb.device import CPU, MIN_GPU_CELLS, Device, choose
+from gpumixgb.device import CPU, MIN_GPU_CELLS, Device, choose, on_gpu, tally
 
 pytestmark = pytest.mark.gpu
 
@@ -65,6 +67,42 @@ def test_auto_keeps_only_a_small_host_table_on_the_cpu(cupy):
     assert choose("auto", cells=MIN_GPU_CELLS - 1) == CPU
     assert choose("cuda", cells=10) == choose("auto", Device(0), cells=10) == Device(0)
     assert quick(cupy.asarray(linear()[0].to_numpy()), "auto").device == "cuda:0"
+
+
+@pytest.mark.parametrize("chosen_by_user", [None, "resource", "allocator"])
+def test_a_pool_replaces_only_the_allocator_that_importing_cudf_sets(cupy, monkeypatch, chosen_by_user):
+    rmm_allocator, user_allocator = (lambda size: None), (lambda size: None)
+    resource = object() if chosen_by_user == "resource" else SimpleNamespace()
+    resources = SimpleNamespace(
+        CudaMemoryResource=SimpleNamespace, get_current_device_resource=lambda: resource
+    )
+    monkeypatch.setitem(sys.modules, "rmm.allocators.cupy", SimpleNamespace(rmm_cupy_allocator=rmm_allocator))
+    monkeypatch.setitem(sys.modules, "rmm.mr", resources)
+    before = user_allocator if chosen_by_user == "allocator" else rmm_allocator
+    with cupy.cuda.using_allocator(before):
+        with Device(0).current():
+            with Device(0).current():
+                pass
+            inside = cupy.cuda.get_allocator()
+        assert cupy.cuda.get_allocator() is before
+    assert inside == (before if chosen_by_user else cupy.get_default_memory_pool().malloc)
+
+
+@pytest.mark.parametrize(("error", "expected"), [(TypeError, True), (AttributeError, False)])
+def test_a_cudf_category_is_on_the_gpu_and_a_host_tensor_is_not(error, expected):
+    class Column:
+        @property
+        def __cuda_array_interface__(self):
+            raise error
+
+    assert on_gpu(Column()) is expected
+
+
+@pytest.mark.parametrize("numbers", [[], [3, 0, 3, 3, 1]])
+def test_tally_counts_as_numpy_does(cupy, numbers):
+    numbers = np.array(numbers, "int32")
+    counts = tally(cupy.asarray(numbers), 5).get()
+    np.testing.assert_array_equal(counts, np.bincount(numbers, minlength=5), strict=True)
 
 
 def test_a_gpu_that_is_not_there_is_refused():

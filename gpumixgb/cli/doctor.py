@@ -6,7 +6,7 @@ from gpumixgb.cli.console import show_rows
 
 
 def doctor() -> None:
-    """Say which device will be used, why, and how to mend it."""
+    """Say whether a GPU can be used and, if not, how to fix that."""
     from gpumixgb.doctor import diagnose
 
     found = diagnose()

@@ -1,4 +1,4 @@
-"""Which adapter a user's table needs."""
+"""Choosing the adapter for a user's table."""
 
 from importlib import import_module
 from typing import Any
@@ -15,19 +15,19 @@ from gpumixgb.table.frames import FrameTable
 
 
 def wrap(table: Any) -> Table:
-    """The adapter for a user's table."""
-    homes = {cls.__module__.partition(".")[0]: cls.__name__ for cls in reversed(type(table).__mro__)}
+    """Wrap a user's table in its adapter, without importing any optional library."""
+    base_classes = {cls.__module__.partition(".")[0]: cls.__name__ for cls in reversed(type(table).__mro__)}
     if isinstance(table, pd.DataFrame):
         return FrameTable(table, pd)
     if isinstance(table, pa.Table):
         return ArrowTable(table)
     if isinstance(table, np.ndarray):
         return ArrayTable(np.asarray(table) if isinstance(table, np.matrix) else table)
-    if homes.get("cupy") == "ndarray":
+    if base_classes.get("cupy") == "ndarray":
         return ArrayTable(table)
-    if homes.get("cudf") == "DataFrame":
+    if base_classes.get("cudf") == "DataFrame":
         return FrameTable(table, import_module("cudf"))
-    if homes.get("polars") == "DataFrame":
+    if base_classes.get("polars") == "DataFrame":
         return PolarsTable(table)
     raise InputError(
         "The table must be a cuDF, pandas or Polars DataFrame, an Arrow Table, or a 2-D CuPy or NumPy "

@@ -1,4 +1,4 @@
-"""NumPy and CuPy arrays."""
+"""The adapter for NumPy and CuPy arrays."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -81,7 +81,7 @@ class ArrayTable(Table):
 
 
 def _series(values: np.ndarray) -> pd.Series:
-    """A NumPy column in native byte order. Masked integers and booleans stay what they are."""
+    """Convert a NumPy column to a series in native byte order. Masked integers and booleans stay exact."""
     values = values.astype(values.dtype.newbyteorder("="), copy=False)
     if isinstance(values, np.ma.MaskedArray) and values.dtype.kind in "biu":
         return pd.Series(pd.array(values.data)).mask(np.ma.getmaskarray(values))

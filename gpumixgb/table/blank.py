@@ -1,4 +1,4 @@
-"""Gaps in columns whose type may have no way to mark one."""
+"""Making cells missing, also in columns whose type has no missing value."""
 
 from collections.abc import Mapping
 
@@ -12,12 +12,12 @@ from gpumixgb.table.encode import EXACT_IN_FLOAT64
 
 
 def kept_rows(mask: np.ndarray) -> pa.Array:
-    """Row numbers that are null at the gaps: gathering them blanks a column of any Arrow or Polars type."""
+    """Number the rows, with null where `mask` is true. Taking these rows blanks an Arrow or Polars column."""
     return pa.array(np.arange(len(mask)), mask=mask)
 
 
 def blank_series(series: pd.Series, mask: np.ndarray) -> pd.Series:
-    """A pandas column with these gaps. NumPy's integers and booleans become pandas' nullable ones."""
+    """Make the masked cells missing. NumPy's integers and booleans become pandas' nullable ones."""
     values = series.array
     if isinstance(series.dtype, np.dtype | pd.SparseDtype) and series.dtype.kind in "biu":
         values = pd.array(series.to_numpy())
@@ -26,7 +26,7 @@ def blank_series(series: pd.Series, mask: np.ndarray) -> pd.Series:
 
 
 def blank_array(array: Array, gaps: Mapping[int, Array]) -> Array:
-    """A 2-D array with these gaps. Integers and booleans become float64, unless the array is masked."""
+    """Copy a 2-D array with these cells missing. Unless it is masked, integers and booleans become floats."""
     masked = np.ma.isMaskedArray(array)
     widened = array.dtype.kind in "biu" and not masked
     if widened and max(-int(array.min()), int(array.max())) > EXACT_IN_FLOAT64:

@@ -1,4 +1,4 @@
-"""A column with values from elsewhere at its end. Its type changes only where it cannot hold them."""
+"""Appending values to a column. Its type changes only if it cannot hold them."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ _FAMILIES = (
 
 
 def related(one: pa.DataType, other: pa.DataType) -> bool:
-    """Whether both types are for the same sort of value: numbers, text, points in time, and so on."""
+    """Tell whether both types are for the same sort of value: numbers, text, points in time, and so on."""
     one, other = (kind.value_type if pa.types.is_dictionary(kind) else kind for kind in (one, other))
     return one == other or any(
         any(test(one) for test in family) and any(test(other) for test in family) for family in _FAMILIES
@@ -29,18 +29,18 @@ def related(one: pa.DataType, other: pa.DataType) -> bool:
 
 
 def plain(values: pa.Array) -> pa.Array:
-    """Labels in place of a dictionary's codes."""
+    """Replace a dictionary array's codes with its labels."""
     return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
 
 def as_objects(values: pa.Array) -> list[Any]:
-    """The values in Python. Arrow alone would give pandas' periods and intervals as their storage."""
+    """Convert to Python objects, including pandas' periods and intervals, which Arrow alone would not."""
     values = plain(values)
     return values.to_pandas().tolist() if isinstance(values, pa.ExtensionArray) else values.to_pylist()
 
 
 def merged_levels(levels: list[Any], extra: pa.Array) -> list[Any]:
-    """A column's levels and any others of `extra`, in the order of `extra` if it declares all of them."""
+    """Add the levels of `extra` to a column's, in the order of `extra` if it declares all of them."""
     declared = pa.types.is_dictionary(extra.type)
     others = as_objects(extra.dictionary if declared else extra)
     if declared and set(levels) < set(others):
@@ -49,16 +49,17 @@ def merged_levels(levels: list[Any], extra: pa.Array) -> list[Any]:
 
 
 def extend_arrow(column: pa.ChunkedArray, extra: pa.Array) -> pa.ChunkedArray:
+    """Append values to an Arrow column."""
     kind = column.type
-    blank = pc.all(column.is_null(nan_is_null=True), min_count=0).as_py()
-    if blank and not _suits(kind, extra):
-        return pa.chunked_array([_after_gaps(len(column), extra)])
+    all_missing = pc.all(column.is_null(nan_is_null=True), min_count=0).as_py()
+    if all_missing and not _keeps_type(kind, extra):
+        return pa.chunked_array([_prepend_nulls(len(column), extra)])
     if not pa.types.is_dictionary(kind):
         kind = _common_type(kind, plain(extra))
         return pa.chunked_array([*_widened(column, kind).chunks, plain(extra).cast(kind, safe=False)])
     values = extend_arrow(column.cast(kind.value_type), plain(extra)).combine_chunks()
-    own = [label for chunk in column.chunks for label in chunk.dictionary.drop_null().to_pylist()]
-    levels = pa.array(merged_levels(own, extra), values.type)
+    labels = [label for chunk in column.chunks for label in chunk.dictionary.drop_null().to_pylist()]
+    levels = pa.array(merged_levels(labels, extra), values.type)
     codes = pc.index_in(values, levels)
     if len(levels) <= np.iinfo(kind.index_type.to_pandas_dtype()).max:
         codes = codes.cast(kind.index_type)
@@ -66,19 +67,19 @@ def extend_arrow(column: pa.ChunkedArray, extra: pa.Array) -> pa.ChunkedArray:
 
 
 def extend_series(series: Any, extra: pa.Array, library: Any) -> Any:
-    """For pandas and cuDF alike. The series is indexed by position."""
+    """Append values to a pandas or cuDF series that is indexed by position."""
     if library is pd and isinstance(series.dtype, pd.ArrowDtype):
         column = pa.chunked_array([as_arrow(series)])
         return pd.Series(pd.arrays.ArrowExtensionArray(extend_arrow(column, extra)))
-    seen = series.dropna()
-    if library is pd and series.dtype == object and len(seen):
+    observed = series.dropna()
+    if library is pd and series.dtype == object and len(observed):
         return pd.concat([series, pd.Series(as_objects(extra), dtype=object)], ignore_index=True)
-    kind = as_arrow(seen.head(1)).type
-    if not len(seen) and not _suits(kind, extra):
-        return _as_series(_after_gaps(len(series), extra), library)
+    kind = as_arrow(observed.head(1)).type
+    if not len(observed) and not _keeps_type(kind, extra):
+        return _as_series(_prepend_nulls(len(series), extra), library)
     if series.dtype.name == "category":
-        own = series.cat.categories
-        levels = (own if library is pd else own.to_pandas()).tolist()
+        categories = series.cat.categories
+        levels = (categories if library is pd else categories.to_pandas()).tolist()
         if (merged := merged_levels(levels, extra)) != levels:
             series = series.cat.set_categories(merged, ordered=series.cat.ordered)
         added = _as_series(plain(extra), library)
@@ -90,10 +91,10 @@ def extend_series(series: Any, extra: pa.Array, library: Any) -> Any:
     return library.concat([series, added.astype(series.dtype)], ignore_index=True)
 
 
-def _after_gaps(count: int, values: pa.Array) -> pa.Array:
+def _prepend_nulls(count: int, values: pa.Array) -> pa.Array:
     if not pa.types.is_dictionary(values.type):
         return pa.concat_arrays([pa.nulls(count, values.type), values])
-    codes = _after_gaps(count, values.indices)
+    codes = _prepend_nulls(count, values.indices)
     return pa.DictionaryArray.from_arrays(codes, values.dictionary, ordered=values.type.ordered)
 
 
@@ -117,15 +118,15 @@ def _as_series(values: pa.Array, library: Any) -> Any:
     return pd.Series(pd.Categorical.from_codes(codes, values.dictionary.to_pandas(), values.type.ordered))
 
 
-def _suits(kind: pa.DataType, extra: pa.Array) -> bool:
-    """Whether a column of nothing but gaps keeps its type, which is often a mere guess of its library."""
+def _keeps_type(kind: pa.DataType, extra: pa.Array) -> bool:
+    """Tell whether a wholly missing column can keep its type, which its library often only guessed."""
     return related(kind, extra.type) and (pa.types.is_dictionary(kind) or _holds(kind, plain(extra)))
 
 
 def _common_type(kind: pa.DataType, extra: pa.Array) -> pa.DataType:
     if _holds(kind, extra):
         return kind
-    schemas = [pa.schema({"values": own}) for own in (kind, extra.type)]
+    schemas = [pa.schema({"values": dtype}) for dtype in (kind, extra.type)]
     try:
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]
     except pa.ArrowException:
@@ -133,7 +134,7 @@ def _common_type(kind: pa.DataType, extra: pa.Array) -> pa.DataType:
 
 
 def _holds(kind: pa.DataType, values: pa.Array) -> bool:
-    """Whether a type takes these values unchanged, but for the rounding of fractions to its precision."""
+    """Tell whether a type holds these values unchanged, apart from rounding fractions to its precision."""
     if kind == values.type:
         return True
     try:

@@ -1,4 +1,4 @@
-"""pandas and cuDF frames."""
+"""The adapter for pandas and cuDF frames."""
 
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -25,24 +25,24 @@ class FrameTable(Table):
         self._library_name = library.__name__  # A module cannot be pickled.
         self._columns, self._index = frame.columns.copy(), frame.index.copy()
         self.names, self.n_rows = frame.columns.tolist(), len(frame)
-        # Positions as labels and as index: duplicates in either then cannot misalign an assignment.
-        # A deep copy, since copy-on-write does not see writes to the arrays behind a frame.
+        # Rows and columns are labelled by position, so that duplicate labels cannot misalign an assignment.
+        # The copy is deep, since copy-on-write does not see writes to the arrays behind a frame.
         self._body = frame.reset_index(drop=True).copy()
         self._body.columns = pd.RangeIndex(len(self.names))
-        self._allows_duplicates, self._restored = True, {}
+        self._allows_duplicates, self._original_dtypes = True, {}
         if library is not pd:
             self.device = Device(import_module("cupy").cuda.Device().id)
             return
-        # pandas gathers no rows under a ban on duplicate labels or in a foreign byte order,
-        # and may widen a sparse column when it does.
+        # pandas' `take` fails on a frame that forbids duplicate labels or is not in native byte order, and
+        # may widen a sparse column. `build` restores the flag and those dtypes.
         self._allows_duplicates = frame.flags.allows_duplicate_labels
         self._body.flags.allows_duplicate_labels = True
         for position, dtype in enumerate(frame.dtypes):
             if isinstance(dtype, np.dtype) and not dtype.isnative:
-                self._restored[position] = dtype
+                self._original_dtypes[position] = dtype
                 self._body[position] = self._body[position].astype(dtype.newbyteorder())
             elif isinstance(dtype, pd.SparseDtype):
-                self._restored[position] = dtype
+                self._original_dtypes[position] = dtype
 
     @property
     def _library(self) -> Any:
@@ -73,8 +73,8 @@ class FrameTable(Table):
         frame = self._body.copy() if rows is None else self._body.take(rows).reset_index(drop=True)
         for position, (picks, extra) in changed.items():
             frame[position] = self._extended(position, extra).take(picks).reset_index(drop=True)
-        if self._restored:
-            frame = frame.astype(self._restored)
+        if self._original_dtypes:
+            frame = frame.astype(self._original_dtypes)
         if lead:
             frame = self._library.concat([self._library.DataFrame(dict(lead)), frame], axis=1)
         frame.columns = self._labels(list(lead))
@@ -91,12 +91,12 @@ class FrameTable(Table):
 
     def blank(self, gaps: Mapping[int, Array]) -> Any:
         blanked = copy(self)
-        blanked._body, blanked._restored = self._body.copy(), dict(self._restored)
+        blanked._body, blanked._original_dtypes = self._body.copy(), dict(self._original_dtypes)
         for position, mask in gaps.items():
             series = self._body[position]
             if self._library is pd:
                 blanked._body[position] = blank_series(series, mask)
-                blanked._restored.pop(position, None)
+                blanked._original_dtypes.pop(position, None)
             else:
                 blanked._body[position] = series.mask(self._library.Series(mask))
         return blanked.build({}, None, {})

@@ -34,6 +34,7 @@ _WAITS = {"bincount": 2, "histogram": 2} | dict.fromkeys(
     ),
     1,
 )
+_ATOMIC_DTYPES = ("int32", "uint32", "uint64", "float32", "float64")
 _UFUNC_METHODS = {
     "at": {"add", "subtract", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor"},
     "reduce": {"add", "multiply", "maximum", "minimum"},
@@ -289,10 +290,17 @@ class Ufunc:
             (kwargs["out"],) = kwargs["out"]
         return call(self._name, self._function, self._authority, *args, **kwargs)
 
+    def _scatter(self, a, indices, b):
+        if a.dtype.name not in _ATOMIC_DTYPES:
+            raise TypeError(f"cupy.{self._name}.at only supports {_ATOMIC_DTYPES}")
+        call("at", self._function.at, None, a, indices, b if isinstance(b, ndarray) else a.dtype.type(b))
+
     def __getattr__(self, method):
         authority = getattr(self._authority, method)
         if self._name not in _UFUNC_METHODS.get(method, {self._name}):
             raise NotImplementedError(f"`cupy.{self._name}.{method}` is not supported yet")
+        if method == "at":
+            return self._scatter
         return partial(call, method, getattr(self._function, method), authority)
 
 
