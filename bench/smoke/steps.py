@@ -44,7 +44,8 @@ def main_job(out: Path, file: str) -> None:
         output = out / "imputed.csv"
         seconds = run_command("impute", file, "-o", output, "--device", "cuda", "--seed", 1, "--no-progress")
         results.append(done := pd.read_csv(output, keep_default_na=False, na_values=[""]))
-        gaps = int(done.isna().sum().sum())
+        # Free text and wholly empty columns are not imputed.
+        gaps = int(done.select_dtypes("number").dropna(axis=1, how="all").isna().sum().sum())
         save(out, f"main job, {run} run", "cuda", done[".id"].max(), done[".imp"].max(), seconds)
         if gaps:
             sys.exit(f"{output} has {gaps:,} empty cells.")
