@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from gpumixgb.errors import InputError
+from gpumixgb.options import check_int
 
 
 def example_table(rows: int = 1000, seed: int = 0) -> pd.DataFrame:
-    """A made-up health survey, with mixed types and values missing at random.
+    """Make up a health survey, with mixed types and values missing at random.
 
     `pressure` is 70 + 0.4 `age` + 1.2 `bmi` + 6 `smoker` plus noise, so the pooled model
     "pressure ~ age + bmi + smoker" should find those slopes. `bmi`, `smoker`, `activity`, `region` and
@@ -20,10 +20,19 @@ def example_table(rows: int = 1000, seed: int = 0) -> pd.DataFrame:
         The number of rows.
     seed
         The same seed gives the same table.
+
+    Returns
+    -------
+    pandas.DataFrame
+        With 8 columns: a date, integers, floats, a boolean, and an ordered and an unordered category.
+
+    Examples
+    --------
+    >>> import gpumixgb as gm
+    >>> gm.example_table(200).shape
+    (200, 8)
     """
-    if rows < 1 or seed < 0:
-        raise InputError(f"rows must be 1 or more and seed 0 or more, not {rows} and {seed}.")
-    random = np.random.default_rng(seed)
+    rows, random = check_int("rows", rows, least=1), np.random.default_rng(check_int("seed", seed, least=0))
     age = random.integers(20, 80, rows)
     region = random.choice(4, rows, p=[0.35, 0.3, 0.2, 0.15])
     activity = np.digitize(random.normal((50 - age) / 40), [-0.5, 0.7])

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
-from gpumixgb.accuracy.plan import Plan
+from gpumixgb.accuracy.roles import Roles
 from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
 from gpumixgb.options import check_choice, seed_or_new
@@ -28,7 +28,7 @@ def ampute(
     categorical: Any = None,
     causes: Mapping[Hashable, Hashable] | None = None,
 ) -> Any:
-    """A copy of the table with new gaps. It is made where the table lies, and is of the same kind.
+    """Blank some of a table's cells, so that imputations can be scored against the truth.
 
     NumPy's integers and booleans have no mark for a gap: in a pandas frame they become nullable, and an
     array becomes float64.
@@ -54,6 +54,17 @@ def ampute(
     causes
         For "mar", the mechanism of Thurow, Dumpert, Ramosaj and Pauly (2022): with {"salary": "age"}, the
         salary is missing more often as age rises, and the other columns are missing completely at random.
+
+    Returns
+    -------
+    table
+        A copy with the new gaps, of the same kind and on the same device.
+
+    Examples
+    --------
+    >>> import gpumixgb as gm
+    >>> int(gm.ampute(gm.example_table(200), rate=0.1, columns="age", seed=1).age.isna().sum())
+    20
     """
     rate = checked_rate(rate)
     check_choice("mechanism", mechanism, MECHANISMS)
@@ -62,29 +73,35 @@ def ampute(
         raise InputError("`causes` describes gaps that are missing at random. Give mechanism='mar' too.")
     source = wrap(table)
     with source.device.current():
-        plan = Plan(source, columns, exclude, categorical, causes)
-        generator, cause_of = source.device.generator((seed, _STREAM)), plan.cause_of
+        roles = Roles(source, columns, exclude, categorical, causes)
+        generator, cause_of = source.device.generator((seed, _STREAM)), roles.cause_of
         weights: Iterator[Array]
         if mechanism == "mnar":
-            weights = (_ranks(plan.column(at)) for at in plan.targets)
+            weights = (_ranks(roles.column(position)) for position in roles.targets)
         elif mechanism == "mcar" or cause_of:
-            weights = (_ranks(plan.column(cause_of[at])) if at in cause_of else 1.0 for at in plan.targets)
-        elif plan.spare:
-            weights = (_ranks(plan.column(at)) for at in _most_correlated(plan))
+            weights = (
+                _ranks(roles.column(cause_of[position])) if position in cause_of else 1.0
+                for position in roles.targets
+            )
+        elif roles.other_columns:
+            weights = (_ranks(roles.column(position)) for position in _most_correlated(roles))
         else:
-            weights = _kept_cell_ranks(plan, generator)
-        pairs = zip(plan.targets, weights, strict=True)
-        return source.blank({at: _pick(plan.column(at), rate, weight, generator) for at, weight in pairs})
+            weights = _kept_cell_ranks(roles, generator)
+        pairs = zip(roles.targets, weights, strict=True)
+        return source.blank(
+            {position: _pick(roles.column(position), rate, weight, generator) for position, weight in pairs}
+        )
 
 
 def checked_rate(rate: Any) -> float:
+    """Refuse a rate that is not a share below 1."""
     if not isinstance(rate, Real) or isinstance(rate, bool) or not 0 <= float(rate) < 1:
         raise InputError(f"A rate must be at least 0 and below 1, as 0.1 for 10%, not {rate!r}.")
     return float(rate)
 
 
 def _pick(column: Column, rate: float, weights: Array, generator: Any) -> Array:
-    """A mask of observed cells, sampled without replacement: the first to arrive in a weighted race."""
+    """Mark observed cells, sampled without replacement: the first to arrive in a weighted race."""
     xp = namespace(column.values)
     known = ~xp.isnan(column.values)
     seen = int(xp.count_nonzero(known))
@@ -110,7 +127,7 @@ def _ranks(column: Column) -> Array:
 
 
 def _mid_ranks(values: Array) -> Array:
-    """Ranks between 0 and 1, shared by ties. A gap ranks in the middle."""
+    """Rank values between 0 and 1, with ties shared. A gap ranks in the middle."""
     xp = namespace(values)
     rows = xp.flatnonzero(~xp.isnan(values))
     rows = rows[xp.argsort(values[rows])]
@@ -120,21 +137,21 @@ def _mid_ranks(values: Array) -> Array:
     return ranks
 
 
-def _most_correlated(plan: Plan) -> list[int]:
-    """For each target, the spare column whose ranks follow its own most closely."""
-    xp, step = plan.table.device.xp, plan.table.n_rows // _CORRELATED_ROWS + 1
-    own, others = (
-        xp.stack([_mid_ranks(plan.column(at).values[::step]) - 0.5 for at in group])
-        for group in (plan.targets, plan.spare)
+def _most_correlated(roles: Roles) -> list[int]:
+    """Find, for each target, the column without new gaps whose ranks follow its own most closely."""
+    xp, step = roles.table.device.xp, roles.table.n_rows // _CORRELATED_ROWS + 1
+    targets, others = (
+        xp.stack([_mid_ranks(roles.column(position).values[::step]) - 0.5 for position in group])
+        for group in (roles.targets, roles.other_columns)
     )
     lengths = xp.linalg.norm(others, axis=1)
-    strength = xp.where(lengths > 0, xp.abs(own @ others.T) / xp.maximum(lengths, 1e-300), -1)
-    return [plan.spare[index] for index in strength.argmax(axis=1).tolist()]
+    strength = xp.where(lengths > 0, xp.abs(targets @ others.T) / xp.maximum(lengths, 1e-300), -1)
+    return [roles.other_columns[index] for index in strength.argmax(axis=1).tolist()]
 
 
-def _kept_cell_ranks(plan: Plan, generator: Any) -> Iterator[Array]:
-    """Each target's weights when every row keeps one cell, whose rank weights the row's others."""
-    table, targets = plan.table, plan.targets
+def _kept_cell_ranks(roles: Roles, generator: Any) -> Iterator[Array]:
+    """Weight each target's cells by the rank of one cell that their row keeps."""
+    table, targets = roles.table, roles.targets
     if len(targets) < 2:
         raise InputError(
             f"Gaps that are missing at random depend on a second column, and {table.names[targets[0]]!r} "
@@ -143,5 +160,5 @@ def _kept_cell_ranks(plan: Plan, generator: Any) -> Iterator[Array]:
     xp = table.device.xp
     kept, ranks = generator.integers(0, len(targets), size=table.n_rows), xp.empty(table.n_rows)
     for turn, position in enumerate(targets):
-        ranks = xp.where(kept == turn, _ranks(plan.column(position)), ranks)
+        ranks = xp.where(kept == turn, _ranks(roles.column(position)), ranks)
     return (xp.where(kept == turn, 0.0, ranks) for turn in range(len(targets)))

@@ -30,7 +30,7 @@ _COLOURS = ("#56b4e9", "#e69f00", "#009e73")
 
 
 def plot_comparison(runs: pd.DataFrame, measures: str | Sequence[str] | None = None) -> "Figure":
-    """Box plots of `compare`'s result: a row per measure, a panel per rate, a box per method and mechanism.
+    """Draw the result of `compare` as box plots.
 
     Parameters
     ----------
@@ -38,6 +38,17 @@ def plot_comparison(runs: pd.DataFrame, measures: str | Sequence[str] | None = N
         What `compare` returned, or some of its rows.
     measures
         Its columns to draw. By default, those of "nrmse", "pfc", "ks_imputed_pvalue" and "max_ks" that apply.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        With a row for each measure, a panel for each rate, and a box for each method and mechanism.
+
+    Examples
+    --------
+    >>> import gpumixgb as gm
+    >>> runs = gm.compare(gm.example_table(200), ["sample", "naive"], repeats=2, seed=1)
+    >>> figure = gm.plot_comparison(runs, "nrmse")
     """
     from matplotlib.patches import Patch
 
@@ -48,7 +59,7 @@ def plot_comparison(runs: pd.DataFrame, measures: str | Sequence[str] | None = N
     drawable = [name for name in _TITLES if name in runs and runs[name].notna().any()]
     if measures is None:
         measures = [name for name in ("nrmse", "pfc", "ks_imputed_pvalue", "max_ks") if name in drawable]
-    measures = [measures] if isinstance(measures, str) else list(measures)
+    measures = list(measures) if pd.api.types.is_list_like(measures) else [str(measures)]
     if not measures:
         raise InputError(f"There is no measure to draw. Choose `measures` from {drawable}.")
     methods, mechanisms, rates = (runs[name].unique().tolist() for name in _SETTING)
@@ -73,10 +84,10 @@ def plot_comparison(runs: pd.DataFrame, measures: str | Sequence[str] | None = N
 def _panel(axes: "Axes", runs: pd.DataFrame, measure: str, methods: list[str], mechanisms: list[str]) -> None:
     step = 0.8 / len(mechanisms)
     for turn, (mechanism, colour) in enumerate(zip(mechanisms, _COLOURS, strict=False)):
-        own = runs[runs["mechanism"] == mechanism]
+        subset = runs[runs["mechanism"] == mechanism]
         axes.boxplot(
-            [own[measure][own["method"] == method].dropna().to_numpy() for method in methods],
-            positions=[at - 0.4 + step * (turn + 0.5) for at in range(len(methods))],
+            [subset[measure][subset["method"] == method].dropna().to_numpy() for method in methods],
+            positions=[index - 0.4 + step * (turn + 0.5) for index in range(len(methods))],
             widths=0.85 * step,
             patch_artist=True,
             manage_ticks=False,

@@ -24,7 +24,7 @@ class _Pool:
         self.size, self._tied = len(values), len(self._ends) < len(values) - 1
 
     def distances(self, steps: Array) -> Array:
-        """For each row of `steps`, which are +1 for one sample and -1 for the other: the distance."""
+        """Measure the distance for each row of `steps`, which are +1 for one sample and -1 for the other."""
         xp = self.xp
         if not len(self._ends):
             return xp.zeros(len(steps), dtype="int64")
@@ -41,7 +41,7 @@ class _Pool:
 def paired_test(
     true: Array, imputed: Array, ordered: bool, permutations: int, generator: Any
 ) -> tuple[float, float]:
-    """The mean KS statistic between k true values and each row of the m by k `imputed`, and its p-value.
+    """Compute the mean KS statistic of k true values against the m by k `imputed`, and its p-value.
 
     If the imputations are right, a cell's true value is one more draw beside its m imputed ones. So a
     permutation rotates each cell's m + 1 values, and the test is exact however well other columns predict.
@@ -54,11 +54,11 @@ def paired_test(
     def totals(turns: Array) -> Array:
         # After a cell's rotation by t, the value of sample s belongs to sample (s - t) mod (m + 1).
         offset = sample - turns
-        own = (offset == 0).view("int8")
+        true_cells = (offset == 0).view("int8")
         others = (
             ((offset == number) | (offset == number - m - 1)).view("int8") for number in range(1, m + 1)
         )
-        return sum(pool.distances(own - other) for other in others)
+        return sum(pool.distances(true_cells - other) for other in others)
 
     observed, reached = int(totals(xp.zeros((1, 1), dtype=narrow))[0]), 0
     for count in _batches(pool.cell, permutations, pool.size):
@@ -70,7 +70,7 @@ def paired_test(
 def shuffles_reaching(
     first: Array, second: Array, statistic: float, ordered: bool, permutations: int, generator: Any
 ) -> int:
-    """How many random splits of two pooled samples of one size have at least this KS statistic."""
+    """Count the random splits of two pooled samples of one size that have at least this KS statistic."""
     xp, goal = namespace(first), ceil(statistic * len(first) - 1e-6)
     rising = xp.sort(xp.concatenate([first, second]))
     starts = xp.ones(len(rising) + 1, dtype=bool)
@@ -85,7 +85,7 @@ def shuffles_reaching(
 
 
 def _walks_reaching(edges: Array, goal: int, ordered: bool, count: int, generator: Any) -> int:
-    """How many of `count` random walks from 0 to 0, read at the `edges`, have a distance of `goal` or more.
+    """Draw `count` random walks from 0 to 0, and count those that reach `goal` at one of the `edges`.
 
     Given the heights at a stretch's ends, the rises in its first half are hypergeometric. So a walk is drawn
     by halving, and only where it could still reach the goal: exact, but without a draw for each row.
@@ -116,10 +116,10 @@ def _walks_reaching(edges: Array, goal: int, ordered: bool, count: int, generato
 
 
 def _batches(array: Array, permutations: int, width: int) -> list[int]:
-    """The sizes of batches that fit in bounded memory on the array's device."""
+    """Size batches so that they fit in bounded memory on the array's device."""
     return [len(range(permutations)[chunk]) for chunk in row_chunks(array, permutations, width)]
 
 
 def p_value(reached: int, permutations: int) -> float:
-    """The observed order counts as one of the permutations, so the p-value is never 0."""
+    """Compute a p-value. The observed order counts as one of the permutations, so it is never 0."""
     return (1 + reached) / (1 + permutations) if permutations else float("nan")

@@ -10,13 +10,13 @@ _TIE = 1e-12
 
 
 def random_directions(count: int, dimensions: int, generator: Any) -> Array:
-    """Unit vectors, uniform on the sphere, a row each."""
+    """Draw unit vectors, uniform on the sphere, a row each."""
     normal = generator.standard_normal((count, dimensions))
     return normal / namespace(normal).linalg.norm(normal, axis=1, keepdims=True)
 
 
 def projected_distances(first: Array, second: Array, directions: Array, rows: int) -> tuple[Array, float]:
-    """The KS statistic along each direction, and the energy distance, between two tables of `rows` rows.
+    """Compute each direction's KS statistic, and the energy distance, between two tables of `rows` rows.
 
     Rows that the tables share cancel in both measures, so `first` and `second` need hold only the others.
     A vector's length is a constant times its mean absolute projection. The squared energy distance is

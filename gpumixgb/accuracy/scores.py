@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from gpumixgb.accuracy.hidden import Hidden, read_hidden
+from gpumixgb.accuracy.blanked import TrueColumn, read_columns
 from gpumixgb.accuracy.permutations import p_value, paired_test, shuffles_reaching
 from gpumixgb.accuracy.projections import projected_distances, random_directions
 from gpumixgb.device import Array, choose, namespace
@@ -22,7 +22,7 @@ _JOINT = ["max_ks", "mean_ks", "energy", "correlation"]
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Scores:
-    """Each distance is a mean over the imputations, and 0 is best. One that does not apply is NaN.
+    """The result of `score`. Each distance is a mean over the imputations: 0 is best, NaN does not apply.
 
     Attributes
     ----------
@@ -122,6 +122,19 @@ def score(
         The same seed gives the same permutations and directions.
     device
         As in `impute`.
+
+    Returns
+    -------
+    Scores
+        The measures of the whole table as attributes, and those of each column in `columns`.
+
+    Examples
+    --------
+    >>> import gpumixgb as gm
+    >>> table = gm.example_table(200)
+    >>> holes = gm.ampute(table, columns="pressure", seed=1)
+    >>> gm.score(table, holes, gm.impute(holes, seed=1)).columns.cells.tolist()
+    [20]
     """
     permutations, projections = (
         check_int("permutations", permutations, 0),
@@ -131,35 +144,36 @@ def score(
     completed = imputations if isinstance(imputations, Imputations | list | tuple) else [imputations]
     chosen = choose(device, truth.device)
     with chosen.current():
-        found = read_hidden(truth, holes, completed, exclude, categorical, chosen)
-        blanked = [hidden for hidden in found if hidden.imputed]
+        found = read_columns(truth, holes, completed, exclude, categorical, chosen)
+        blanked = [scored for scored in found if scored.imputed]
         rows = [
-            _column(own, permutations, chosen.generator((seed, _STREAM, own.position))) for own in blanked
+            _column(scored, permutations, chosen.generator((seed, _STREAM, scored.position)))
+            for scored in blanked
         ]
         joint = _joint(
-            [own for own in found if own.is_metric], projections, chosen.generator((seed, _STREAM))
+            [scored for scored in found if scored.is_metric], projections, chosen.generator((seed, _STREAM))
         )
-    columns = pd.DataFrame(rows, index=pd.Index([own.name for own in blanked], tupleize_cols=False))
+    columns = pd.DataFrame(rows, index=pd.Index([scored.name for scored in blanked], tupleize_cols=False))
     cells = columns["cells"][columns["pfc"].notna().to_numpy()].sum()
     pfc = float((columns["pfc"] * columns["cells"]).sum() / cells) if cells else nan
     return Scores(float(columns["nrmse"].mean()), pfc, **joint, columns=columns, device=chosen.name)
 
 
-def _column(hidden: Hidden, permutations: int, generator: Any) -> dict[str, float]:
-    xp, ordered = namespace(hidden.values), hidden.is_ordered
-    true, imputed, known = hidden.values[hidden.rows], xp.stack(hidden.imputed), ~xp.isnan(hidden.values)
-    whole_column = hidden.values[known]
+def _column(scored: TrueColumn, permutations: int, generator: Any) -> dict[str, float]:
+    xp, ordered = namespace(scored.values), scored.is_ordered
+    true, imputed, known = scored.values[scored.rows], xp.stack(scored.imputed), ~xp.isnan(scored.values)
+    whole_column = scored.values[known]
     ks_imputed, paired_p = paired_test(true, imputed, ordered, permutations, generator)
     # The observed cells are in both columns, and cancel.
     ks, reached = ks_imputed * len(true) / len(whole_column), 0
-    for number, cells in enumerate(hidden.imputed[:permutations]):
-        completed, share = hidden.values.copy(), len(range(number, permutations, len(imputed)))
-        completed[hidden.rows] = cells
+    for number, cells in enumerate(scored.imputed[:permutations]):
+        completed, share = scored.values.copy(), len(range(number, permutations, len(imputed)))
+        completed[scored.rows] = cells
         reached += shuffles_reaching(whole_column, completed[known], ks, ordered, share, generator)
     return {
         "cells": len(true),
-        "nrmse": _nrmse(true, imputed, whole_column) if hidden.is_metric else nan,
-        "pfc": nan if hidden.is_metric else float((imputed != true).mean()),
+        "nrmse": _nrmse(true, imputed, whole_column) if scored.is_metric else nan,
+        "pfc": nan if scored.is_metric else float((imputed != true).mean()),
         "ks": ks,
         "ks_pvalue": p_value(reached, permutations),
         "ks_imputed": ks_imputed,
@@ -168,7 +182,7 @@ def _column(hidden: Hidden, permutations: int, generator: Any) -> dict[str, floa
 
 
 def _nrmse(true: Array, imputed: Array, whole_column: Array) -> float:
-    """Where the blanked values are all alike, the whole column gives the spread."""
+    """Compute the NRMSE. Where the blanked values are all alike, the whole column gives the spread."""
     spread = _spread(true) or _spread(whole_column)
     if not spread:
         return nan
@@ -176,33 +190,35 @@ def _nrmse(true: Array, imputed: Array, whole_column: Array) -> float:
 
 
 def _spread(values: Array) -> float:
-    """The standard deviation, and exactly 0 for equal values."""
+    """Compute the standard deviation, which is exactly 0 for equal values."""
     return float((values - values[0]).std())
 
 
-def _joint(metric: Sequence[Hidden], projections: int, generator: Any) -> dict[str, float]:
-    """The distances between the joint distributions. A gap of the true table is the mean in both."""
-    blanked = [hidden for hidden in metric if hidden.imputed]
+def _joint(metric: Sequence[TrueColumn], projections: int, generator: Any) -> dict[str, float]:
+    """Measure the distances between the joint distributions. A true gap is the mean in both."""
+    blanked = [scored for scored in metric if scored.imputed]
     if not blanked:
         return dict.fromkeys(_JOINT, nan)
     xp, rows = namespace(metric[0].values), len(metric[0].values)
     truth, scales = xp.empty((rows, len(metric))), []
-    for at, hidden in enumerate(metric):
-        known = ~xp.isnan(hidden.values)
-        seen = hidden.values[known]
+    for index, scored in enumerate(metric):
+        known = ~xp.isnan(scored.values)
+        seen = scored.values[known]
         centre, spread = float(seen[0] + (seen - seen[0]).mean()), _spread(seen) or 1.0
-        truth[:, at] = xp.where(known, (hidden.values - centre) / spread, 0.0)
+        truth[:, index] = xp.where(known, (scored.values - centre) / spread, 0.0)
         scales.append((centre, spread))
-    changed = xp.unique(xp.concatenate([hidden.rows for hidden in blanked]))
+    changed = xp.unique(xp.concatenate([scored.rows for scored in blanked]))
     products, before = truth.T @ truth, truth[changed]
     shared = products - before.T @ before
     del truth
     directions, results = random_directions(max(projections, 1), len(metric), generator), []
     for number in range(len(blanked[0].imputed)):
         after = before.copy()
-        for at, (hidden, (centre, spread)) in enumerate(zip(metric, scales, strict=True)):
-            if hidden.imputed:
-                after[xp.searchsorted(changed, hidden.rows), at] = (hidden.imputed[number] - centre) / spread
+        for index, (scored, (centre, spread)) in enumerate(zip(metric, scales, strict=True)):
+            if scored.imputed:
+                after[xp.searchsorted(changed, scored.rows), index] = (
+                    scored.imputed[number] - centre
+                ) / spread
         result = dict.fromkeys(_JOINT, nan)
         if projections:
             ks, result["energy"] = projected_distances(before, after, directions, rows)
@@ -216,7 +232,7 @@ def _joint(metric: Sequence[Hidden], projections: int, generator: Any) -> dict[s
 
 
 def _correlations(products: Array) -> Array:
-    """From the centred cross products of standardised columns. A constant one correlates with no other."""
+    """Turn centred cross products into correlations. A constant column correlates with no other."""
     xp = namespace(products)
     lengths = xp.sqrt(xp.maximum(xp.diag(products), 1e-9))
     return products / xp.outer(lengths, lengths) * (1 - xp.eye(len(products)))

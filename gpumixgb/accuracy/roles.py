@@ -10,8 +10,8 @@ from gpumixgb.table.column import Column
 from gpumixgb.table.matrix import why_unusable
 
 
-class Plan:
-    """By position: the `targets` that get gaps, the usable columns that are `spare`, and the named causes."""
+class Roles:
+    """By position: the `targets` that get gaps, the `other_columns` that are usable, and the named causes."""
 
     def __init__(self, table: Table, columns: Any, exclude: Any, categorical: Any, causes: Any) -> None:
         if not isinstance(causes, Mapping | None):
@@ -22,7 +22,11 @@ class Plan:
             for effect, cause in (causes or {}).items()
         }
         left_out, named = table.positions(exclude, "exclude"), set(self.cause_of.values())
-        usable = {at for at in set(range(len(table.names))) - left_out if not why_unusable(self.column(at))}
+        usable = {
+            position
+            for position in set(range(len(table.names))) - left_out
+            if not why_unusable(self.column(position))
+        }
         targets = usable - named if columns is None else table.positions(columns, "columns")
         for clash, problem in (
             (left_out & (targets | named), "is to get or cause gaps. Remove it from `exclude`."),
@@ -33,8 +37,9 @@ class Plan:
                 raise InputError(f"Column {table.names[min(clash)]!r} {problem}")
         if not targets or not table.n_rows:
             raise InputError("There is no column to make gaps in. One needs rows of numbers or categories.")
-        self.targets, self.spare = sorted(targets), sorted(usable - targets)
+        self.targets, self.other_columns = sorted(targets), sorted(usable - targets)
 
     def column(self, position: int) -> Column:
+        """Read a column onto the table's device."""
         column = self.table.column(position, position in self._levels)
         return replace(column, values=self.table.device.asarray(column.values))

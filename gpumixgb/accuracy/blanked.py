@@ -16,7 +16,7 @@ _ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
-class Hidden:
+class TrueColumn:
     """A column's true `values`, the `rows` that were blanked, and each imputation's values for those."""
 
     column: Column
@@ -38,10 +38,10 @@ class Hidden:
         return self.is_metric or self.column.kind is Kind.ORDERED
 
 
-def read_hidden(
+def read_columns(
     truth: Table, holes: Any, completed: Iterable[Any], exclude: Any, categorical: Any, device: Device
-) -> list[Hidden]:
-    """Every usable column of the true table. Completed tables are read one at a time."""
+) -> list[TrueColumn]:
+    """Read every usable column of the true table. Completed tables are read one at a time."""
     xp = device.xp
     left_out, levels = truth.positions(exclude, "exclude"), truth.positions(categorical, "categorical")
     incomplete, found = _alike(truth, holes, "The table with gaps"), []
@@ -53,8 +53,8 @@ def read_hidden(
         values = device.asarray(column.values)
         _refuse_infinite(column, values)
         rows = xp.flatnonzero(xp.isnan(_aligned(incomplete, position, column, device)) & ~xp.isnan(values))
-        found.append(Hidden(column, position, values, rows))
-    blanked = [hidden for hidden in found if len(hidden.rows)]
+        found.append(TrueColumn(column, position, values, rows))
+    blanked = [scored for scored in found if len(scored.rows)]
     if not blanked:
         raise InputError(
             "The second table has no gap where the first has a value, so there is nothing to score. "
@@ -62,9 +62,9 @@ def read_hidden(
         )
     for table in completed:
         done = _alike(truth, table, "A completed table")
-        for hidden in blanked:
-            hidden.imputed.append(
-                _imputed(hidden, _aligned(done, hidden.position, hidden.column, device), xp)
+        for scored in blanked:
+            scored.imputed.append(
+                _imputed(scored, _aligned(done, scored.position, scored.column, device), xp)
             )
     if not blanked[0].imputed:
         raise InputError("There is no completed table to score. Pass the result of `impute`.")
@@ -80,16 +80,16 @@ def _alike(truth: Table, table: Any, role: str) -> Table:
         )
     unnamed = list(range(len(truth.names)))
     if unnamed not in (truth.names, other.names):
-        for own, theirs in zip(truth.names, other.names, strict=True):
-            if str(own) != str(theirs):
+        for true_name, name in zip(truth.names, other.names, strict=True):
+            if str(true_name) != str(name):
                 raise InputError(
-                    f"{role} has column {theirs!r} where the true one has {own!r}. Give them one order."
+                    f"{role} has column {name!r} where the true one has {true_name!r}. Give them one order."
                 )
     return other
 
 
 def _aligned(table: Table, position: int, true: Column, device: Device) -> Array:
-    """Another table's column, in the true column's codes or from its origin. An unknown label is -1."""
+    """Read another table's column in the true column's codes or from its origin. An unknown label is -1."""
     with table.device.current():
         column = table.column(position, true.kind.has_levels)
     xp, values = device.xp, device.asarray(column.values)
@@ -107,19 +107,19 @@ def _aligned(table: Table, position: int, true: Column, device: Device) -> Array
     return codes[xp.where(xp.isnan(values), len(codes) - 1, values).astype("int64")]
 
 
-def _imputed(hidden: Hidden, values: Array, xp: Any) -> Array:
-    """The blanked cells of a completed column, once it is seen to complete the true one."""
-    cells, true = values[hidden.rows], hidden.values
+def _imputed(scored: TrueColumn, values: Array, xp: Any) -> Array:
+    """Take the blanked cells of a completed column, after checking that the others are unchanged."""
+    cells, true = values[scored.rows], scored.values
     if left := int(xp.count_nonzero(xp.isnan(cells))):
         raise InputError(
-            f"Column {hidden.name!r} still has {left:,} gap(s). Impute it, or list it in `exclude`."
+            f"Column {scored.name!r} still has {left:,} gap(s). Impute it, or list it in `exclude`."
         )
-    _refuse_infinite(hidden.column, cells)
-    changed = xp.abs(values - true) > (_ROUNDING * float(xp.nanmax(xp.abs(true))) if hidden.is_metric else 0)
-    changed[hidden.rows] = False
+    _refuse_infinite(scored.column, cells)
+    changed = xp.abs(values - true) > (_ROUNDING * float(xp.nanmax(xp.abs(true))) if scored.is_metric else 0)
+    changed[scored.rows] = False
     if count := int(xp.count_nonzero(changed)):
         raise InputError(
-            f"Column {hidden.name!r} of a completed table differs from the truth in {count:,} cell(s) that "
+            f"Column {scored.name!r} of a completed table differs from the truth in {count:,} cell(s) that "
             "were never blanked. Pass the same rows in the same order, and in the same unit."
         )
     return cells
