@@ -3,15 +3,15 @@
 import operator
 import os
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from gpumixgb.analysis.describe import describe, listed
 from gpumixgb.device import Array, choose
-from gpumixgb.diagnostics.agreement import chain_warning
-from gpumixgb.diagnostics.cells import Reader
-from gpumixgb.diagnostics.summary import as_html, as_text
+from gpumixgb.diagnostics import summary
 from gpumixgb.engine.completed import Chains, Completed
 from gpumixgb.engine.trace import Trace
 from gpumixgb.errors import InputError
@@ -29,33 +29,64 @@ if TYPE_CHECKING:
 class Imputations:
     """The m completed tables, each built on demand as the kind of table that went in.
 
+    It is a sequence: `len(imp)` is m, `imp[0]` is the first table, and a loop gives each in turn.
+
+    Parameters
+    ----------
+    completed
+        The result of a run. Users get imputations from `impute`, an `Imputer` or `from_long` instead.
+
     Attributes
     ----------
-    device
+    device : str
         Where the work ran, and where `pool` fits: "cpu" or "cuda:N".
-    seed
-        The seed that repeats the run, drawn at random if none was given.
-    filled
+    seed : int or None
+        The seed that repeats the run, drawn at random if none was given. None after `from_long`.
+    filled : dict
         The number of cells filled, by column.
-    passed_through
+    passed_through : dict
         The columns that were neither filled nor used, each with the reason.
-    settings
-        The method and the settings that it ran with.
+    settings : dict
+        The method and the settings that it ran with. "cluster" and "time" are the columns that were used as
+        such, and "outcome_model" is the formula that the imputations were made compatible with.
+
+    Examples
+    --------
+    >>> import gpumixgb as gm
+    >>> imp = gm.impute(gm.example_table(200), seed=1)
+    >>> len(imp), imp[0].shape, int(imp[0].isna().sum().sum())
+    (5, (200, 8), 0)
     """
 
     def __init__(self, completed: Completed) -> None:
         self._completed, self._completions = completed, completed.completions
-        self._device, self._trace, self.seed = completed.device, completed.trace, completed.seed
-        self.device = completed.chains.ran_on if completed.chains else completed.device.name
+        self.seed, self.device = completed.seed, summary.device_name(completed)
         self.filled, self.passed_through = self._completions.counts(), dict(completed.passed_through)
         self.settings = dict(completed.settings)
 
     @classmethod
     def from_long(cls, frame: Any, device: str = "auto") -> "Imputations":
-        """Imputations made elsewhere, stacked with mice's `.imp` column and, optionally, its `.id`.
+        """Read imputations that were made elsewhere, or saved from `long`.
 
-        Rows whose `.imp` is 0 are the incomplete table, and serve only to show the pictures where the gaps
-        were. `device` is where `pool` fits.
+        Parameters
+        ----------
+        frame
+            The stacked tables, with mice's `.imp` column and, optionally, its `.id`. Rows whose `.imp` is 0
+            are the incomplete table, and serve only to show the plots and the report where the gaps were.
+        device
+            Where `pool` and `describe` compute, as in `impute`.
+
+        Returns
+        -------
+        Imputations
+            With no seed, settings or chains.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> long = gm.impute(gm.example_table(200), seed=1).long()
+        >>> len(gm.Imputations.from_long(long))
+        5
         """
         table = wrap(frame)
         with table.device.current():
@@ -66,7 +97,7 @@ class Imputations:
         return self._completions.m
 
     def __getitem__(self, index: int | slice) -> Any:
-        """The completed table with this number, counted from 0; or a list of them."""
+        """Build the completed table with this number, counted from 0; or a list of them."""
         if isinstance(index, slice):
             return [self[number] for number in range(len(self))[index]]
         if not -len(self) <= operator.index(index) < len(self):
@@ -78,90 +109,128 @@ class Imputations:
         return (self[number] for number in range(len(self)))
 
     def long(self) -> Any:
-        """All tables, stacked, after the columns `.imp` (1 to m) and `.id` (row position, 1 to n)."""
+        """Stack all the tables, as mice's long form does.
+
+        Returns
+        -------
+        table
+            Of the kind that went in, after the columns `.imp` (1 to m) and `.id` (the row's place, 1 to n).
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> gm.impute(gm.example_table(200), seed=1).long().shape
+        (1000, 10)
+        """
         if taken := list(lead_positions(self._table)):
             raise InputError(f"The table has a column {taken[0]!r}, which the long form adds. Rename it.")
         with self._table.device.current():
             return self._completions.long()
 
     def donors(self, name: Hashable) -> Array | None:
-        """For one column, the row that each cell's value comes from: an m by n array of positions.
+        """Find the row that each of a column's values comes from.
 
-        It is None for a column that got new values, as floats do with no matching, or another table's.
+        Parameters
+        ----------
+        name
+            The column.
+
+        Returns
+        -------
+        array or None
+            m by n row positions; an observed cell's is its own. None for a column that got new values, as
+            floats do with no matching, or another table's.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> gm.impute(gm.example_table(200), seed=1).donors("region").shape
+        (5, 200)
         """
         with self._table.device.current():
             return self._completions.donors(self._table.position(name, "donors"))
 
     def iterate(self, iterations: int, progress: bool = False) -> "Imputations":
-        """New imputations, from these chains after more iterations: the same as with a larger `maxit`."""
+        """Run the chains further.
+
+        Parameters
+        ----------
+        iterations
+            How many more passes over the columns to make.
+        progress
+            Whether to draw a progress bar.
+
+        Returns
+        -------
+        Imputations
+            New ones, the same as with a larger `maxit`. Assigned columns are computed again.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> gm.impute(gm.example_table(200), maxit=2, seed=1).iterate(1).settings["maxit"]
+        3
+        """
         further = Imputations(self._chains("iterate").iterate(iterations, progress))
-        return further.assign(**self.settings.get("assigned", {}))
+        return further.assign(**self._completed.settings.get("assigned", {}))
 
-    def importance(self, name: Hashable) -> pd.Series:
-        """Which predictors matter for a column, the strongest first.
+    def assign(self, /, **expressions: str) -> "Imputations":
+        """Add columns that are computed in each completed table.
 
-        Each figure is the rise in held-out loss when that predictor is shuffled, in units of the loss with no
-        predictor at all. Predictors that repeat each other share their credit.
+        Parameters
+        ----------
+        **expressions
+            Each new column's name and expression, written as in a formula's `I()`. A comparison gives true
+            or false, and anything else a number. An expression may use the columns assigned before it.
+
+        Returns
+        -------
+        Imputations
+            New ones, with these columns last. A value is missing where a gap leaves it unknown.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> imp = gm.impute(gm.example_table(200), seed=1).assign(obese="bmi >= 30")
+        >>> bool((imp[0].obese == (imp[0].bmi >= 30)).all())
+        True
         """
-        return self._chains("importance").importance(name)
+        from gpumixgb.analysis.assign import assign
 
-    def _chains(self, method: str) -> Chains:
-        if self._completed.chains is None:
-            raise InputError(
-                f"`{method}` needs the chains of `gpumixgb.impute` or `Imputer.fit_impute`, which these "
-                "imputations lack."
-            )
-        return self._completed.chains
+        return Imputations(assign(self._completed, expressions))
 
-    @property
-    def trace(self) -> pd.DataFrame:
-        """The mean and variance of each column's imputed cells, by chain and iteration."""
-        return self._trace.frame()
+    def describe(
+        self, by: Hashable = None, columns: Any = None, weights: Any = None, *, cluster: Any = "auto"
+    ) -> pd.DataFrame:
+        """Pool means, SDs, medians and shares by Rubin's rules, for a paper's Table 1.
 
-    @property
-    def rhat(self) -> dict[Hashable, float]:
-        """R-hat of each column's chain means: near 1 when chains agree. Needs 2 chains and 3 iterations."""
-        return self._trace.rhat()
+        Parameters
+        ----------
+        by
+            The column of groups, which may itself be imputed.
+        columns
+            The columns to describe. By default all but those of times, of many levels, or passed through.
+            Categories, booleans and numbers with just two values get shares.
+        weights
+            Sampling weights: a column's name, an expression, or an array with a value for each row.
+        cluster
+            The clusters that the intervals allow for: by default those of the imputation. None ignores them.
 
-    @property
-    def warnings(self) -> list[str]:
-        """What is amiss and what to do, in plain words: chains that differ by more than chance."""
-        return [warning] if (warning := chain_warning(self._trace, self.settings)) else []
+        Returns
+        -------
+        pandas.DataFrame
+            With `column`, `level`, `statistic` ("mean", "sd", "median" or "share"), `group`, `estimate`, and
+            the 95% limits `conf_low` and `conf_high`. It prints as a Table 1.
 
-    def plot(self, x: Hashable | Sequence[Hashable] = None, y: Hashable = None) -> "Figure":
-        """Observed against imputed values, of any type. They may rightly differ, if gaps are not by chance.
-
-        `x` alone gives its distribution, and with `y` the joint one. A list gives a panel for each column,
-        and no name at all gives the 12 columns with the most filled cells.
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> table = gm.impute(gm.example_table(200), seed=1).describe(by="smoker", columns="bmi")
+        >>> table.statistic.tolist()
+        ['mean', 'mean', 'sd', 'sd', 'median', 'median']
         """
-        if y is None:
-            return self._pictures().columns(_listed(x))
-        if x is None or isinstance(x, list):
-            raise InputError("With `y`, `x` must name one column.")
-        return self._pictures().pair(x, y)
-
-    def plot_convergence(self, columns: Hashable | Sequence[Hashable] = None) -> "Figure":
-        """Each chain's mean and standard deviation by iteration: by default for the 6 highest R-hats."""
-        return self._pictures().convergence(_listed(columns))
-
-    def plot_missing(self) -> "Figure":
-        """Each column's share of gaps, and the commonest combinations in which they occur."""
-        return self._pictures().missing()
-
-    def report(self, path: str | os.PathLike[str], columns: Hashable | Sequence[Hashable] = None) -> None:
-        """Write one self-contained HTML page: the gaps, the settings, the plots and any warnings.
-
-        `columns` are those to draw, by default as in `plot` and `plot_convergence`.
-        """
-        from gpumixgb.diagnostics.page import write_page
-
-        write_page(self, self._pictures(), Path(path), _listed(columns))
-
-    def _pictures(self) -> "Pictures":
-        from gpumixgb.diagnostics.pictures import Pictures
-
-        reader = Reader(self._completions, self._device)
-        return Pictures(reader, self._trace, self.settings, self.passed_through)
+        with self._completed.device.current():
+            return describe(self._completed, by, columns, weights, cluster)
 
     def pool(
         self,
@@ -179,53 +248,225 @@ class Imputations:
         Parameters
         ----------
         formula
-            Such as "y ~ x * g". "Surv(time, event) ~ x" is a Cox model.
+            Such as "y ~ x * g". "Surv(time, event) ~ x" is a Cox model. So is "Surv(start, stop, event) ~ x",
+            for rows that each cover a period, and a term `strata(site)` gives each site its baseline hazard.
         family
-            "gaussian", "binomial" or "poisson".
-        weights, cluster
-            A column's name, or an array with a value for each row. `cluster` gives sandwich errors.
+            "gaussian", "binomial", "poisson", "ordinal" (proportional odds) or "multinomial".
+        weights, cluster, strata
+            A survey's weights, sampling units and strata: each a column's name, or an array with a value for
+            each row.
         subset
             The rows to use: a boolean array or column, or an expression such as "age > 40".
+        robust
+            Whether to use sandwich errors, which `weights`, `cluster` and `strata` bring by default. False
+            gives model-based errors.
+
+        Returns
+        -------
+        Pooled
+            Its `table` has a row for each coefficient.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> gm.impute(gm.example_table(200), seed=1).pool("pressure ~ age + bmi").terms
+        ['Intercept', 'age', 'bmi']
         """
         from gpumixgb.analysis import pool_formula
 
         options = {"weights": weights, "cluster": cluster, "strata": strata, "subset": subset}
-        with self._device.current():
+        with self._completed.device.current():
             return pool_formula(self._completed, formula, family=family, robust=robust, **options)
 
-    def assign(self, /, **expressions: str) -> "Imputations":
-        """Add columns that are computed in each completed table."""
-        from gpumixgb.analysis.assign import assign
+    def importance(self, name: Hashable) -> pd.Series:
+        """Measure how much each predictor matters for a column.
 
-        return Imputations(assign(self._completed, expressions))
+        Parameters
+        ----------
+        name
+            A column that was filled.
 
-    def describe(
-        self, by: Hashable = None, columns: Any = None, weights: Any = None, *, cluster: Any = "auto"
-    ) -> pd.DataFrame:
-        """Pool means, SDs, medians and shares."""
-        from gpumixgb.analysis.describe import describe
+        Returns
+        -------
+        pandas.Series
+            The rise in held-out loss when each predictor is shuffled, in units of the loss with no predictor
+            at all, the largest first. Predictors that repeat each other share their credit.
 
-        with self._device.current():
-            return describe(self._completed, by, columns, weights, cluster)
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> gm.impute(gm.example_table(200), seed=1).importance("bmi").index[0]
+        'pressure'
+        """
+        return self._chains("importance").importance(name)
+
+    @property
+    def trace(self) -> pd.DataFrame:
+        """List the mean and variance of each column's imputed cells, by chain and iteration.
+
+        Returns
+        -------
+        pandas.DataFrame
+            With a row for each column, chain and iteration. A category's figures are those of its codes.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> list(gm.impute(gm.example_table(200), seed=1).trace)
+        ['column', 'chain', 'iteration', 'mean', 'variance']
+        """
+        return self._completed.trace.frame()
+
+    @property
+    def rhat(self) -> dict[Hashable, float]:
+        """Compare the chains' means by Gelman and Rubin's R-hat, which is near 1 when they agree.
+
+        Returns
+        -------
+        dict
+            A value for each column that was drawn. It is empty with under 2 chains or 3 iterations.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> gm.impute(gm.example_table(200), seed=1).rhat["bmi"] < 2
+        True
+        """
+        return self._completed.trace.rhat()
+
+    @property
+    def warnings(self) -> list[str]:
+        """Say what is amiss, and what to do.
+
+        Returns
+        -------
+        list of str
+            A message for chains that differ by more than chance, and one for columns that no row observes
+            together.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> gm.impute(gm.example_table(200).dropna()).warnings
+        []
+        """
+        return summary.warnings_of(self._completed)
+
+    def plot(self, x: Hashable | Sequence[Hashable] = None, y: Hashable = None) -> "Figure":
+        """Draw observed against imputed values. They may rightly differ, if gaps are not by chance.
+
+        Unlike the report, these figures show rare labels, extremes and, in a small table, single rows.
+
+        Parameters
+        ----------
+        x
+            A column of any type, or a list with a panel for each. By default the 12 with most filled cells.
+        y
+            A second column, for the joint distribution.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A notebook shows it, and its `savefig` writes it.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> figure = gm.impute(gm.example_table(200), seed=1).plot("pressure", "bmi")
+        """
+        if y is not None and (x is None or len(listed(x)) != 1 or len(listed(y)) != 1):
+            raise InputError("With `y`, `x` and `y` must each name one column.")
+        with self._pictures() as pictures:
+            return pictures.columns(listed(x)) if y is None else pictures.pair(*listed(x), *listed(y))
+
+    def plot_convergence(self, columns: Hashable | Sequence[Hashable] = None) -> "Figure":
+        """Draw each chain's mean and standard deviation by iteration.
+
+        Parameters
+        ----------
+        columns
+            Columns that were filled. By default the 6 with the highest R-hat.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            With two panels for each column.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> figure = gm.impute(gm.example_table(200), seed=1).plot_convergence("bmi")
+        """
+        with self._pictures() as pictures:
+            return pictures.convergence(listed(columns))
+
+    def plot_missing(self) -> "Figure":
+        """Draw each column's share of gaps, and the commonest combinations in which they occur.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            With up to 15 patterns, over the 30 columns that have the most gaps.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> figure = gm.impute(gm.example_table(200), seed=1).plot_missing()
+        """
+        with self._pictures() as pictures:
+            return pictures.missing()
+
+    def report(self, path: str | os.PathLike[str], columns: Hashable | Sequence[Hashable] = None) -> None:
+        """Write one self-contained HTML page: a methods paragraph, a Table 1, the gaps and the plots.
+
+        It shows no label or extreme value that fewer than 5 rows hold.
+
+        Parameters
+        ----------
+        path
+            A file whose name ends in .html. It is replaced if it exists.
+        columns
+            The columns to draw. By default as in `plot` and `plot_convergence`.
+
+        Returns
+        -------
+        None
+
+        Examples
+        --------
+        >>> import tempfile
+        >>> import gpumixgb as gm
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     gm.impute(gm.example_table(200), seed=1).report(f"{folder}/report.html")
+        """
+        from gpumixgb.diagnostics.page import write_page
+
+        write_page(self._completed, Path(path), listed(columns))
+
+    def _chains(self, method: str) -> Chains:
+        if self._completed.chains is None:
+            raise InputError(
+                f"`{method}` needs the chains of `gpumixgb.impute` or `Imputer.fit_impute`, which these "
+                "imputations lack."
+            )
+        return self._completed.chains
+
+    @contextmanager
+    def _pictures(self) -> Iterator["Pictures"]:
+        from gpumixgb.diagnostics.pictures import Pictures
+
+        with self._completed.device.current():
+            yield Pictures(self._completed)
 
     @property
     def _table(self) -> Table:
         return self._completions.table
 
     def __repr__(self) -> str:
-        size = f"{self._completions.n_rows:,} rows and {len(self._completions.names):,} columns"
-        cells = f", {sum(self.filled.values()):,} cells filled" if self.seed is not None else ""
-        return f"<Imputations: {len(self)} tables of {size}{cells}, on {self.device}>"
+        return f"<{summary.headline(self._completed)}>"
 
     def __str__(self) -> str:
-        return as_text(self)
+        return summary.as_text(self._completed)
 
     def _repr_html_(self) -> str:
-        return as_html(self)
-
-
-def _listed(names: Any) -> list[Hashable]:
-    """One name or several. A tuple is one, as in a MultiIndex."""
-    if names is None:
-        return []
-    return list(names) if pd.api.types.is_list_like(names) and not isinstance(names, tuple) else [names]
+        return summary.as_html(self._completed)

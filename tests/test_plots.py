@@ -28,9 +28,9 @@ def imp(device):
 
 
 def counted(imp, *names):
-    reader = imp._pictures().reader
-    with reader.device.current():
-        return bins.histogram(reader, *map(reader.completions.names.index, names))
+    completed = imp._completed
+    with completed.device.current():
+        return bins.histogram(completed, *map(completed.completions.names.index, names))
 
 
 def texts(figure):
@@ -72,6 +72,28 @@ def test_new_values_are_counted_and_unfilled_gaps_are_not(device):
     assert (counted(imp, "bmi", "visits").imputed.sum(axis=(1, 2)) == expected).all()
 
 
+def test_a_small_table_gets_points_and_a_large_one_a_heat_map(imp):
+    observed, imputed = imp.plot("pressure", "bmi").axes
+    both = TABLE[["pressure", "bmi"]].dropna()
+    points = observed.collections[0].get_offsets()
+    np.testing.assert_allclose(np.ma.compress_rows(points), both)
+    assert len(imputed.collections[0].get_offsets()) == 3 * TABLE.bmi.isna().sum() and not observed.images
+    large = gm.impute(gm.example_table(2000), m=2, method="sample", seed=1).plot("pressure", "bmi")
+    assert large.axes[0].images and not large.axes[0].collections
+
+
+def test_the_mean_in_each_level_is_exact(imp):
+    means = imp.plot("region", "visits").axes[0].lines[0].get_ydata()
+    np.testing.assert_allclose(means, TABLE.groupby("region", observed=True).visits.mean().astype(float))
+
+
+def test_numbers_with_two_values_are_drawn_as_shares(device):
+    table = TABLE[["age"]].assign(sex=1 + TABLE.smoker.astype(float))
+    panel = gm.impute(table, device=device, **QUICK).plot("sex").axes[0]
+    assert [label.get_text() for label in panel.get_yticklabels()] == ["1", "2"]
+    assert panel.patches[1].get_width() == pytest.approx(TABLE.smoker.mean())
+
+
 def test_the_pattern_shows_the_commonest_combinations(imp):
     shown = [patch.get_width() for patch in imp.plot_missing().axes[2].patches]
     assert shown == TABLE.isna().value_counts().tolist()[:15]
@@ -104,7 +126,7 @@ def test_every_type_and_pair_of_types_is_drawn(device):
     )
     imp = gm.Imputations.from_long(stacked(table), device)
     shown = set(texts(imp.plot()))
-    assert {"2020-01-31", "2021-12-01", "23:00:00", "2009-12", "(29 others)", "0 to 2", "True"} <= shown
+    assert {"2020-03", "2021-07", "12:00", "2 days", "2007-07", "(29 others)", "0 to 2", "True"} <= shown
     for x, y in pairwise(["number", "constant", "stamp", "text", "ordered", "flag", "huge"]):
         assert {x, y} <= set(texts(imp.plot(x, y)))
 
@@ -112,7 +134,7 @@ def test_every_type_and_pair_of_types_is_drawn(device):
 @pytest.mark.parametrize("convert", [pl.from_pandas, lambda table: pl.from_pandas(table).to_arrow()])
 def test_other_tables_have_dates_on_their_axes(convert):
     imp = gm.impute(convert(TABLE), device="cpu", **QUICK)
-    assert str(TABLE.examined.min().date()) in texts(imp.plot("examined", "region"))
+    assert "2024-07" in texts(imp.plot("examined", "region"))
 
 
 def test_an_arrays_columns_go_by_position(device):

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from base64 import b64decode
+from dataclasses import replace
 from html import unescape
 from pathlib import Path
 from xml.etree import ElementTree
@@ -18,7 +19,6 @@ from typer.testing import CliRunner
 import gpumixgb as gm
 from gpumixgb.cli.report import report
 from gpumixgb.errors import InputError
-from gpumixgb.options import METHODS
 
 NAME, LABEL = "<b>体重</b> $x_$ &amp;", "<i>east</i>\x01"
 TABLE = gm.example_table(200)[["age", "bmi", "region", "visits"]].rename(columns={"bmi": NAME})
@@ -26,6 +26,10 @@ TABLE["region"] = TABLE.region.cat.rename_categories({"east": LABEL})
 
 app = typer.Typer()
 app.command()(report)
+
+
+def changed(imp, **fields):
+    return gm.Imputations(replace(imp._completed, **fields))
 
 
 def run(*arguments):
@@ -36,9 +40,8 @@ def run(*arguments):
 def imp(device):
     """Imputations whose chains disagree on every column."""
     imp = gm.impute(TABLE, m=3, nrounds=2, seed=7, exclude="age", columns=[NAME, "region"], device=device)
-    imp._trace.means[:] += 100 * np.arange(3)[:, None, None]
-    imp.settings = {"method": "mixgb-oob", "analysis": "y ~ I(x<w)", "maxit": 4}
-    return imp
+    imp._completed.trace.means[:] += 100 * np.arange(3)[:, None, None]
+    return changed(imp, settings={"method": "mixgb-oob", "analysis": "y ~ I(x<w)", "maxit": 4})
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +113,6 @@ def test_a_table_without_gaps_gets_a_page(tmp_path):
 @pytest.mark.parametrize(("method", "shown"), [("pmm", {"maxit", "pmm_k"}), ("amelia", {"bootstrap"})])
 def test_the_page_shows_only_the_settings_that_the_method_takes(tmp_path, method, shown):
     imp = gm.impute(TABLE[["age", "visits"]], m=2, method=method, device="cpu")
-    imp.settings = {"method": method, **vars(METHODS[method])}
     imp.report(path := tmp_path / "report.html")
     text = path.read_text(encoding="utf-8")
     assert {name for name in ("maxit", "pmm_k", "bootstrap") if f"<td>{name}</td>" in text} == shown
@@ -121,6 +123,32 @@ def test_imputations_print_in_a_terminal_and_a_notebook(imp):
     assert re.search(rf"region +{TABLE.region.isna().sum()} +\d", str(imp))
     assert "Warning: The chains disagree" in str(imp) and "Passed through: 'age'" in str(imp)
     assert "<b>" not in imp._repr_html_() and NAME in unescape(imp._repr_html_())
+
+
+def test_clusters_time_models_and_unrelated_columns_are_named(imp, tmp_path):
+    settings = {"method": "mixgb-oob", "cluster": "age", "time": "visits", "outcome_model": "y ~ x * g"}
+    imp = changed(imp, settings=settings, never_together=[("left", "right")])
+    assert "No row has a value for both 'left' and 'right'" in imp.warnings[1]
+    for text in str(imp), unescape(imp._repr_html_()):
+        assert "Clusters: 'age'" in text and "Time: 'visits'" in text and "'y ~ x * g'" in text
+    imp.report(path := tmp_path / "report.html", columns="region")
+    text = unescape(path.read_text("utf-8"))
+    assert "clustering of rows by age" in text and "ordered by visits" in text and "left with right" in text
+    assert "model y ~ x * g (Bartlett et al., 2015)" in text and "Bartlett, J. W." in text
+    assert "<td>outcome_model</td><td>y ~ x * g</td>" in text and "<td>time</td><td>visits</td>" in text
+
+
+def test_the_page_has_a_methods_paragraph_and_a_table_one(imp, page):
+    text = unescape(page.read_text(encoding="utf-8"))
+    paragraph = re.search("Methods, for a paper</h2>\n<p>(.*?)</p>", text)[1]
+    lacking = 200 - len(TABLE.dropna())
+    assert f"200 records and 3 variables, and {lacking} of the records ({lacking / 200:.1%})" in paragraph
+    assert f"region ({TABLE.region.isna().mean():.1%})" in paragraph and "3 completed data sets" in paragraph
+    assert "seed 7" in paragraph and "values of visits were not imputed" in paragraph
+    assert "differed by more than chance" in paragraph
+    assert len(re.findall(r", \d{4}\)", paragraph)) == text.count('class="references"') == 7
+    share = 100 * imp.describe(columns="region").iloc[1][["estimate", "conf_low", "conf_high"]]
+    assert "{:.1f} ({:.1f} to {:.1f})".format(*share) in text
 
 
 def test_the_command_imputes_a_file_with_gaps(tmp_path, device):

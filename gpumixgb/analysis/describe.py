@@ -28,14 +28,19 @@ def describe(
     """Do the work of `Imputations.describe`, with the device current."""
     completions = completed.completions
     require_several(completions.m)
-    if isinstance(cluster, str) and cluster == "auto":
-        cluster = completed.settings.get("cluster")
-        cluster = None if cluster == by else cluster
-    rows = Rows(list(completions.names), cache(completed.read), None, weights, cluster)
+    inherits = isinstance(cluster, str) and cluster == "auto"
+    rows = Rows(list(completions.names), cache(completed.read), None, weights, None if inherits else cluster)
+    unlisted = [by, *rows.columns, *completed.passed_through]
+    if inherits:
+        cluster = None if completed.settings.get("cluster") == by else completed.settings.get("cluster")
+    if inherits and cluster is not None:
+        xp, values = completed.device.xp, completed.read(cluster).values
+        alone = xp.nanmax(values) + 1 + xp.arange(completions.n_rows)  # For rows with no cluster.
+        rows.cluster = xp.where(xp.isnan(values), alone, values)
+        unlisted.append(cluster)
     groups, notes = _groups(completed, by, rows)
     names = listed(columns)
     if columns is None:
-        unlisted = [*([] if by is None else [by]), *rows.columns, *completed.passed_through]
         names = [name for name in completions.names if name not in unlisted]
     records: list[tuple[Any, ...]] = []
     skipped, with_gaps = [], []

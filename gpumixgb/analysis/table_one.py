@@ -77,19 +77,20 @@ def as_html(title: str, heads: Sequence[str], rows: Sequence[Sequence[str]], not
     )
 
 
-def printed_rows(frame: pd.DataFrame, groups: int, coarse: bool = False) -> list[list[str]]:
+def printed_rows(frame: pd.DataFrame, groups: int, rough_medians: bool = False) -> list[list[str]]:
     """Lay the frame out with a label and then a cell for each of its `groups`.
 
-    Numbers show three digits of the column's SD, and more where an interval needs them. `coarse` shows two.
+    Numbers show three digits of the column's SD, and more where an interval needs them. `rough_medians` show
+    two, as a median is some row's value.
     """
     records = list(zip(*(frame[name].tolist() for name in KEYS + FIGURES), strict=True))
     columns: dict[Any, list[list[tuple[Any, ...]]]] = {}
     for start in range(0, len(records), groups):
         columns.setdefault(records[start][0], []).append(records[start : start + groups])
-    return [row for name, lines in columns.items() for row in _column_rows(str(name), lines, coarse)]
+    return [row for name, lines in columns.items() for row in _column_rows(str(name), lines, rough_medians)]
 
 
-def _column_rows(name: str, lines: list[list[tuple[Any, ...]]], coarse: bool) -> Iterator[list[str]]:
+def _column_rows(name: str, lines: list[list[tuple[Any, ...]]], rough_medians: bool) -> Iterator[list[str]]:
     if lines[0][0][2] == "share":
         cells = {line[0][1]: [_cell(record[4:], 1, 100) for record in line] for line in lines}
         if len(cells) == 2 and set(cells) == {0, 1}:
@@ -102,13 +103,13 @@ def _column_rows(name: str, lines: list[list[tuple[Any, ...]]], coarse: bool) ->
         (record[4] for line in lines for record in line if record[2] == "sd" and record[4] > 0), default=0
     )
     if not spread:
-        spread = max((abs(record[4]) for record in lines[0] if abs(record[4]) > 0), default=1)
-    digits = (1 if coarse else 2) - math.floor(math.log10(spread))
-    if not coarse:
-        widths = [record[6] - record[5] for record in lines[0] if record[6] - record[5] > 1e-9 * spread]
-        digits = max(digits, 0, *(-math.floor(math.log10(width / 2)) for width in widths))
+        spread = max((abs(record[4]) for line in lines for record in line if abs(record[4]) > 0), default=1)
+    rough = 1 - math.floor(math.log10(spread))
+    widths = [record[6] - record[5] for record in lines[0] if record[6] - record[5] > 1e-9 * spread]
+    fine = max(rough + 1, 0, *(-math.floor(math.log10(width / 2)) for width in widths))
     yield [name, *[""] * len(lines[0])]
     for line in lines:
+        digits = rough if rough_medians and line[0][2] == "median" else fine
         yield [f"  {_STATISTICS[line[0][2]]}", *(_cell(record[4:], digits) for record in line)]
 
 

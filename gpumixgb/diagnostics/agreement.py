@@ -10,7 +10,7 @@ _PAPER = ("mixgb-boot", "mixgb-noboot", "mixgb-subsample")
 
 
 def unchecked(trace: Trace, settings: Mapping[str, Any]) -> str | None:
-    """Why agreement cannot be judged, or None when it can."""
+    """Say why agreement cannot be judged, or return None when it can."""
     if not trace.means.size:
         return "There is no record of iterations: nothing was iterated, or the imputing was done elsewhere."
     if settings.get("method") in _CHAINLESS:
@@ -26,16 +26,18 @@ def unchecked(trace: Trace, settings: Mapping[str, Any]) -> str | None:
 
 
 def worst_first(trace: Trace) -> list[Hashable]:
+    """List the traced columns, from the highest R-hat down."""
     rhat = trace.rhat()
     return sorted(trace.names, key=lambda name: -rhat.get(name, 0))
 
 
 def disagreeing(trace: Trace, settings: Mapping[str, Any]) -> list[Hashable]:
-    """The columns whose chains differ by more than chance, the worst first."""
+    """List the columns whose chains differ by more than chance, the worst first."""
     return [] if unchecked(trace, settings) else trace.disagreeing()
 
 
 def chain_warning(trace: Trace, settings: Mapping[str, Any]) -> str | None:
+    """Say which columns' chains disagree, if any do, and what to do."""
     if not (names := disagreeing(trace, settings)):
         return None
     rhat = trace.rhat()

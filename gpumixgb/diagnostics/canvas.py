@@ -21,7 +21,7 @@ class Picture(Figure):
 
 
 def panels(count: int, across: int, width: float, height: float) -> tuple[Picture, list[Axes]]:
-    """A figure with `count` panels of this size in inches, and room for a line of text."""
+    """Make a figure with `count` panels of this size in inches, and room for a line of text."""
     across = min(across, count)
     down = ceil(count / across)
     figure = Picture(figsize=(width * across, height * down + 0.4), layout="constrained")
@@ -35,11 +35,12 @@ def panels(count: int, across: int, width: float, height: float) -> tuple[Pictur
 
 
 def short(value: object, width: int = 30) -> str:
-    """A name that fits. It is cut in the middle, as long names often differ only at one end."""
+    """Cut a name to fit: in the middle, as long names often differ only at one end."""
     text = "".join(letter if letter.isprintable() else " " for letter in str(value))
     return text if len(text) <= width else f"{text[: width // 2]}…{text[1 - (width + 1) // 2 :]}"
 
 
 def footnote(figure: Figure, *notes: str) -> None:
+    """Write any notes below the figure."""
     if text := "\n".join(filter(None, notes)):
         figure.supxlabel(text, fontsize=8, color="0.35")

@@ -1,19 +1,18 @@
 """The figures of one set of imputations, and the choice of columns when the user makes none."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from matplotlib.figure import Figure
 
 from gpumixgb.diagnostics.agreement import disagreeing, unchecked, worst_first
 from gpumixgb.diagnostics.bins import histogram
-from gpumixgb.diagnostics.cells import Reader
 from gpumixgb.diagnostics.convergence import draw_convergence
+from gpumixgb.diagnostics.disclosure import FEWEST, Disclosure
 from gpumixgb.diagnostics.distributions import draw_columns, draw_pair
 from gpumixgb.diagnostics.missing import Gaps, count_gaps, draw_missing, largest
-from gpumixgb.engine.trace import Trace
+from gpumixgb.engine.completed import Completed
 from gpumixgb.errors import InputError
 
 _MOST_PANELS, _MOST_TRACES = 12, 6
@@ -21,22 +20,22 @@ _MOST_PANELS, _MOST_TRACES = 12, 6
 
 @dataclass
 class Pictures:
-    reader: Reader
-    trace: Trace
-    settings: Mapping[str, Any]
-    passed_through: Collection[Hashable]
+    """Draws figures, with the device current. With `disclosure`, they give away no individual's values."""
+
+    completed: Completed
+    disclosure: Disclosure | None = None
 
     @cached_property
     def gaps(self) -> Gaps:
-        with self.reader.device.current():
-            return count_gaps(self.reader, self.passed_through)
+        return count_gaps(self.completed)
 
     @property
     def _caveat(self) -> str:
-        return "Imputed cells on which all imputations agree count as observed." * self.reader.inferred
+        known = self.completed.completions.knows_gaps
+        return "" if known else "Imputed cells on which all imputations agree count as observed."
 
     def columns(self, names: Sequence[Hashable]) -> Figure:
-        """A panel for each of these columns, or else for those with the most filled cells."""
+        """Draw a panel for each of these columns, or else for those with the most filled cells."""
         positions, cut = self._positions(names), ""
         if not positions:
             filled = largest(self.gaps.filled)
@@ -47,29 +46,38 @@ class Pictures:
                 cut = (
                     f"Shown are the {len(positions)} columns with the most filled cells, of {len(filled):,}."
                 )
-        with self.reader.device.current():
-            return draw_columns([histogram(self.reader, at) for at in positions], self._caveat, cut)
+        panels = [
+            (
+                self.completed.completions.names[position],
+                histogram(self.completed, position, disclosure=self.disclosure),
+            )
+            for position in positions
+        ]
+        return draw_columns(panels, self._caveat, cut)
 
     def pair(self, x: Hashable, y: Hashable) -> Figure:
-        with self.reader.device.current():
-            return draw_pair(histogram(self.reader, *self._positions([x, y])), self._caveat)
+        """Draw two columns against each other. This is for the analyst alone: a point is a row."""
+        counts = histogram(self.completed, *self._positions([x, y]))
+        assert counts is not None
+        return draw_pair(counts, self._caveat)
 
     def missing(self) -> Figure:
-        if not self.gaps.missing:
-            raise InputError("Every column was passed through, so there is no pattern to plot.")
-        with self.reader.device.current():
-            return draw_missing(self.reader, self.gaps, self._caveat)
+        """Draw the commonest patterns of gaps."""
+        if not self.gaps.missing or not self.completed.completions.n_rows:
+            raise InputError("There is no pattern to plot: no row, or every column was passed through.")
+        return draw_missing(self.completed, self.gaps, FEWEST if self.disclosure else 1, self._caveat)
 
     def convergence(self, names: Sequence[Hashable]) -> Figure:
-        """The chains of these columns, or else of those with the highest R-hat."""
-        if not self.trace.means.size:
-            raise InputError(f"{unchecked(self.trace, self.settings)} Use `plot` to see the imputed values.")
+        """Draw the chains of these columns, or else of those with the highest R-hat."""
+        trace, settings = self.completed.trace, self.completed.settings
+        if not trace.means.size:
+            raise InputError(f"{unchecked(trace, settings)} Use `plot` to see the imputed values.")
         self._positions(names)
         for name in names:
-            if name not in self.trace.names:
+            if name not in trace.names:
                 raise InputError(f"Column {name!r} was not filled, so it has no chains. Name one that was.")
-        names = names or worst_first(self.trace)[:_MOST_TRACES]
-        return draw_convergence(self.trace, names, disagreeing(self.trace, self.settings))
+        names = names or worst_first(trace)[:_MOST_TRACES]
+        return draw_convergence(trace, names, disagreeing(trace, settings), scales=not self.disclosure)
 
     def _positions(self, names: Sequence[Hashable]) -> list[int]:
-        return [self.reader.completions.table.position(name, "plot") for name in names]
+        return [self.completed.completions.table.position(name, "plot") for name in names]
