@@ -125,6 +125,11 @@ def test_gaps_that_stay_are_left_out_and_named():
     assert "have a value: x." in repr(described) and "1 row(s) with no g" in repr(described)
 
 
+def test_ids_times_and_columns_of_one_name_are_skipped_and_named():
+    table = TABLE[["age", "examined", "pressure", "pressure"]].assign(id=[f"p{row}" for row in range(200)])
+    assert "Not described: examined, pressure, id." in repr(stack(table, table).describe())
+
+
 def test_it_prints_as_a_table_one_and_its_parts_as_frames(imp):
     table = imp.assign(**{"<b>old": "age > 60"}).describe("activity")
     lines = repr(table).splitlines()

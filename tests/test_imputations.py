@@ -1,5 +1,8 @@
 """The result: its tables, long form, donors and convergence trace."""
 
+import doctest
+from importlib import import_module
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -109,3 +112,16 @@ def test_from_long_groups_by_imp_and_aligns_by_id(long):
 def test_from_long_says_what_is_wrong_with_a_frame(long, message):
     with pytest.raises(gm.InputError, match=message):
         gm.Imputations.from_long(long, "cpu")
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        "imputations",
+        "example",
+        *(f"accuracy.{name}" for name in ("amputation", "scores", "comparison", "boxplots")),
+    ],
+)
+def test_the_docstrings_examples_run(module):
+    results = doctest.testmod(import_module(f"gpumixgb.{module}"))
+    assert results.attempted and not results.failed

@@ -45,6 +45,9 @@ def describe(
     records: list[tuple[Any, ...]] = []
     skipped, with_gaps = [], []
     for name in dict.fromkeys(names):
+        if columns is None and names.count(name) > 1:
+            skipped.append(name)
+            continue
         column = completed.read(name, "columns")
         if reason := why_undescribed(column, named=columns is not None):
             if columns is not None:

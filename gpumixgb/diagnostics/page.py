@@ -155,7 +155,7 @@ def _table_one(completed: Completed, disclosure: Disclosure) -> tuple[pd.DataFra
     if not (parts := [part for part in parts if len(part)]):
         return nothing, tag("p", "No column can be described without giving values away.")
     figures, layout = pd.concat(parts), frame.attrs["table_one"]
-    notes = [*layout["notes"], "Rare labels, and figures that a few rows decide, are left out."]
+    notes = [*layout["notes"], "Unweighted. Rare labels, and figures that a few rows decide, are left out."]
     if omitted := len(candidates) - len(parts):
         notes.append(f"{omitted:,} more column(s) are not shown.")
     rows = table_one.printed_rows(figures, groups=1, rough_medians=True)
