@@ -213,6 +213,7 @@ def test_a_last_row_with_only_a_name_is_a_case(parsed):
 
 def test_a_row_with_no_value_is_kept_where_it_may_be_a_record(parsed):
     assert parsed("a,b\n1,\n,\n,2\n") == {"a": [1, None, None], "b": [None, None, 2]}
+    assert parsed("a,b\n1,2\n,\n", rows="1:") == {"a": [1, None], "b": [2, None]}
     assert parsed("a\n1\n\n2\n") == {"a": [1, None, 2]}
 
 

@@ -18,6 +18,7 @@ from gpumixgb.io.formats import Dialect, Format, format_of, library
 from gpumixgb.io.source import AsText, Fitted, Source, blank, cast, distinct, kind_of, without
 from gpumixgb.io.spelling import spell
 from gpumixgb.io.values import declared, without_gaps
+from gpumixgb.table.encode import as_arrow
 
 log = logging.getLogger("gpumixgb")
 
@@ -51,7 +52,7 @@ def read_labelled(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted)
     for name, title in zip(meta.column_names, meta.column_labels, strict=True):
         options, known, shown = dialect.of_column(name), fitted.get(name), meta.original_variable_types[name]
         kind = _TYPES.get(meta.readstat_variable_types[name], pa.int64())
-        column = without_gaps(pa.chunked_array([pa.array(data.pop(name), kind, from_pandas=True)]), options)
+        column = without_gaps(pa.chunked_array([as_arrow(data[name])]).cast(kind), options)
         is_text, labels = kind == pa.large_string(), meta.variable_value_labels.get(name, {})
         # Stata and SAS label their missing codes under letters, which stand beside the numbers.
         labels = {code: labels[code] for code in sorted(c for c in labels if isinstance(c, str) == is_text)}
@@ -70,14 +71,14 @@ def read_labelled(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted)
     return Source(pa.table(columns, distinct(stored.column_names)), stored, stored)
 
 
-def _load(path: Path, dialect: Dialect) -> tuple[dict[str, list[Any]], Any]:
+def _load(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, Any]:
     readstat, suffix = library("pyreadstat"), path.suffix[1:].lower()
     if dialect.catalog is not None and not dialect.catalog.is_file():
         raise InputError(f"The --catalog {str(dialect.catalog)!r} does not exist.")
     encoding = dialect.encoding and codecs.lookup(dialect.encoding).name
     read = getattr(readstat, "read_" + {"zsav": "sav", "xpt": "xport"}.get(suffix, suffix))
     try:  # pyreadstat's own conversion wraps times at 24 hours.
-        data, meta = read(path, encoding=encoding, disable_datetime_conversion=True, output_format="dict")
+        data, meta = read(path, encoding=encoding, disable_datetime_conversion=True)
         sets = (
             readstat.read_sas7bcat(dialect.catalog, encoding=encoding)[1].value_labels
             if dialect.catalog

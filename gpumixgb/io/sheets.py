@@ -38,7 +38,7 @@ def read_sheet(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted) ->
 
 
 def _load(path: Path, dialect: Dialect) -> list[list[Any]]:
-    """Give the rows of the named sheet, or of the only visible one that holds anything."""
+    """Give the rows of the named sheet, or of the only visible one that holds a table."""
     calamine, has_merges = library("python_calamine"), path.suffix.lower() != ".ods"
     try:
         # Many programs write another kind of workbook under the name .xls.
@@ -49,7 +49,8 @@ def _load(path: Path, dialect: Dialect) -> list[list[Any]]:
             shown = [s.name for s in book.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible]
             chosen = [dialect.sheet] if dialect.sheet else shown
             sheets = [book.get_sheet_by_name(name, load_merged_cells=has_merges) for name in chosen]
-        sheet, *others = [sheet for sheet in sheets if sheet.height] or sheets[:1]
+        used = [sheet for sheet in sheets if sheet.height] or sheets[:1]
+        sheet, *others = [sheet for sheet in used if sheet.width > 1] or used  # One column holds notes.
         if others:
             raise InputError(
                 f"The workbook has the sheets {[s.name for s in (sheet, *others)]}. Give the --sheet."
@@ -92,6 +93,8 @@ def _array(column: tuple[Any, ...], kinds: set[type], dialect: Dialect, bare: bo
         return pa.array([datetime.combine(c, time()) if type(c) is date else c for c in column])
     if kinds and kinds <= {time, timedelta}:
         return pa.array(list(map(_duration, column)))
+    if kinds == {str} and not bare:
+        return pa.array(column, pa.large_string()).fill_null("")
     texts = (_text(cell, dialect.decimal or ".") for cell in column)
     return pa.array([None if bare and text == "NA" else text for text in texts], pa.large_string())
 

@@ -49,7 +49,7 @@ class _Column:
         if not self.is_spelled:
             self.cells, self.values = self.raw, declared(self.name, self.raw, self.dialect, self.known)
             return
-        self.cells = blank(self.raw, pc.equal(pc.binary_length(self.raw), 0))
+        self.cells = pa.chunked_array(map(_without_empty, self.raw.chunks), self.raw.type)
         if self.known is None and self.cells.null_count < len(self.cells):  # Most columns are plain numbers.
             self.values = numbers(probe_of(self.cells), self.dialect) and numbers(self.cells, self.dialect)
         if self.values is None:
@@ -94,6 +94,7 @@ def from_cells(
     texts: Collection[str] = (),
 ) -> Source:
     """Read the cells from row `first` on. A null string is an unquoted NA. `texts` are declared text."""
+    keeps_empty_rows = dialect.rows == "1:"
     dialect = replace(dialect, rows=f"{first + 1}:{dialect.span.stop or ''}")
     kept = [n for n, name in enumerate(header) if name.strip() or _has_values(cells[n])]
     if not (fitted or len(cells[0])):
@@ -111,7 +112,7 @@ def from_cells(
         _check_header(columns)
     if not dialect.span.stop:
         _check_totals(columns, first)
-    records = _records(columns, bool(fitted))
+    records = None if keeps_empty_rows else _records(columns, bool(fitted))
     _settle_gap_words(columns, lenient)
     table, stored, spelled = zip(*(column.views() for column in columns), strict=True)
     header = [column.header for column in columns]
@@ -120,6 +121,16 @@ def from_cells(
     views = [pa.table(list(table), names), pa.table(list(stored), header), pa.table(list(spelled), schema)]
     table, stored, spelled = (view if records is None else view.filter(records) for view in views)
     return Source(table, stored, spelled, [name for name in names[:1] if name == _ROW_NAMES])
+
+
+def _without_empty(cells: pa.Array) -> pa.Array:
+    """Put nulls in place of the empty strings, with no copy of the others."""
+    _, offsets, data = cells.buffers()
+    filled = pc.binary_length(cells).cast(pa.bool_())
+    valid = filled.fill_null(False) if cells.null_count else filled
+    return pa.Array.from_buffers(
+        cells.type, len(cells), [valid.buffers()[1], offsets[8 * cells.offset :], data]
+    )
 
 
 def _has_values(cells: pa.ChunkedArray) -> bool:
@@ -138,7 +149,7 @@ def _check_header(columns: list[_Column]) -> None:
     ]
     steps = np.diff(numeric)
     # Years, positions and wavelengths are real names.
-    are_years = all(1900 <= number <= 2100 for number in numeric) and all(steps > 0)
+    are_years = all(1700 <= number <= 2100 for number in numeric) and all(steps > 0)
     are_counted = (
         len(steps) and np.allclose(steps, steps[0]) and (steps[0] == 1 or (len(steps) > 1 and steps[0]))
     )
@@ -200,7 +211,7 @@ def _records(columns: list[_Column], are_new: bool) -> pa.ChunkedArray | None:
     records = reduce(pc.or_, (column.cells.is_valid() for column in columns), records)
     count = len(records) - pc.sum(records).as_py()
     if count == fewest and not (are_new and count == len(records)):
-        log.warning("Left out %d row(s) with nothing but separators.", count)
+        log.warning("Left out %d row(s) with nothing but separators. If they are cases, give --rows '1:'.", count)
         return records
     if count:
         log.warning("%d row(s) have no value at all. They are kept, and filled.", count)

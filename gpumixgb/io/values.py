@@ -43,18 +43,20 @@ def numbers(cells: pa.ChunkedArray, dialect: Dialect, codes: bool = True) -> pa.
     """Read numbers. With `codes`, leading zeros and more digits than an integer holds mark text."""
     if dialect.decimal == "," and pc.any(pc.match_substring(cells, ".")).as_py():
         return None
-    floats, probe = cast(with_decimal_point(cells, dialect), pa.float64()), cells[:_PROBE_ROWS]
-    if floats is None or pc.any(pc.match_substring_regex(probe, "[^-+0-9]")).as_py():
-        padded = pc.any(pc.match_substring_regex(probe, r"^0\d")).as_py()  # 038.9 beside 250.10
-        return None if codes and padded and len(pc.binary_length(probe).drop_null().unique()) > 1 else floats
-    digits = pc.ascii_ltrim(cells, "+-")
-    if not pc.all(pc.ascii_is_decimal(digits)).as_py():
-        return floats
-    padded = pc.and_(pc.starts_with(digits, "0"), pc.greater(pc.binary_length(digits), 1))
-    if codes and pc.any(padded).as_py():
+    probe = cells[:_PROBE_ROWS]
+    if not pc.any(pc.match_substring_regex(probe, "[^-+0-9]")).as_py():
+        digits = cells if pc.all(pc.ascii_is_decimal(cells)).as_py() else pc.ascii_ltrim(cells, "+-")
+        if digits is cells or pc.all(pc.ascii_is_decimal(digits)).as_py():
+            padded = pc.and_(pc.starts_with(digits, "0"), pc.greater(pc.binary_length(digits), 1))
+            if codes and pc.any(padded).as_py():
+                return None
+            signed = cells if digits is cells else pc.ascii_ltrim(cells, "+")
+            if (whole := cast(signed, pa.int64()) or cast(signed, pa.uint64())) or codes:
+                return whole
+    padded = codes and pc.any(pc.match_substring_regex(probe, r"^0\d")).as_py()
+    if padded and len(pc.binary_length(probe).drop_null().unique()) > 1:  # 038.9 beside 250.10
         return None
-    signed = pc.ascii_ltrim(cells, "+")
-    return cast(signed, pa.int64()) or cast(signed, pa.uint64()) or (None if codes else floats)
+    return cast(with_decimal_point(cells, dialect), pa.float64())
 
 
 def _booleans(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:

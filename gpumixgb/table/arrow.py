@@ -23,11 +23,9 @@ class ArrowTable(Table):
     """An Arrow table."""
 
     def __init__(self, table: pa.Table) -> None:
-        for position, field in enumerate(table.schema):
-            if pa.types.is_dictionary(field.type) and not pa.types.is_nested(field.type.value_type):
-                column = table.column(position)
-                if any(not _are_levels(chunk.dictionary) for chunk in column.chunks):
-                    table = table.set_column(position, field.with_nullable(True), _recoded(column))
+        for position, column in enumerate(table.columns):
+            if (coded := with_null_codes(column)) is not column:
+                table = table.set_column(position, table.field(position).with_nullable(True), coded)
         self._table = table
         self.names, self.n_rows = list(table.column_names), table.num_rows
 
@@ -66,16 +64,17 @@ class ArrowTable(Table):
         return table
 
 
-def _are_levels(labels: pa.Array) -> bool:
-    return not labels.is_null(nan_is_null=True).true_count and len(labels.unique()) == len(labels)
-
-
-def _recoded(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def with_null_codes(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Move a dictionary's nulls from its labels to its codes, and merge its repeated labels."""
-    labels = pa.concat_arrays([chunk.dictionary for chunk in column.chunks]).unique()
+    kind = column.type
+    if not pa.types.is_dictionary(kind) or pa.types.is_nested(kind.value_type):
+        return column
+    parts = [chunk.dictionary for chunk in column.chunks]
+    if not any(part.is_null(nan_is_null=True).true_count or len(part.unique()) < len(part) for part in parts):
+        return column
+    labels = pa.concat_arrays(parts).unique()
     labels = labels.filter(pc.invert(labels.is_null(nan_is_null=True)))
     codes = [pc.index_in(chunk.dictionary, labels).take(chunk.indices) for chunk in column.chunks]
-    kind = column.type
     return pa.chunked_array(
         [
             pa.DictionaryArray.from_arrays(part.cast(kind.index_type), labels, ordered=kind.ordered)
