@@ -98,6 +98,7 @@ def test_gzip_and_capitals_in_the_extension(parsed, name):
         ("P0,26,m\nP1,54,f\nP2,72,m\n", "--no-header"),
         ("1,26,52\n2,54,108\n", "--no-header"),
         ("yes,a\nno,b\nyes,a\n", "--no-header"),
+        ("n,note,x\n1,a,2\n2,cut off in the middle\n", "row 2 has 2"),
         ("n,x\n1,2,5\n2,3,5\n", "row 1 has 3"),
         ('a\tb\tc\n1\t"ok\t2\n2\tx\t3\n3\tfine"\t4\n', "row 1 seems to swallow"),
         (column(*range(20)) + "Total,\n", "--rows 1:20"),

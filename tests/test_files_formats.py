@@ -376,3 +376,13 @@ def test_a_full_disk_leaves_the_earlier_workbook(monkeypatch):
     assert "Cannot write 'out.xlsx': No space left" in result.stderr
     assert Path("out.xlsx").read_text() == "earlier"
     assert sorted(path.name for path in Path().iterdir()) == ["in.csv", "out.xlsx"]
+
+
+@pytest.mark.parametrize("name", ["out.dta", "out.sav"])
+def test_what_a_dataset_would_change_is_written_as_text(name):
+    levels = pa.array(["日" * 50 + "a", "日" * 50 + "b"]).dictionary_encode()
+    money = pa.array([Decimal("1.10"), None], pa.decimal128(38, 2))
+    table = pa.table({"big": [2**60 + 1, 1], "g": levels, "money": money, "日" * 200: ["é" * 3000, None]})
+    write_tables([table], Path(name))
+    assert list(table_of(name).to_pydict().values()) == [
+        [str(2**60 + 1), "1"], levels.to_pylist(), [1.1, None], ["é" * 3000, None]]

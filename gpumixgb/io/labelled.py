@@ -1,4 +1,4 @@
-"""Read Stata, SPSS and SAS files, and write the first two. A field's metadata carries its labels."""
+"""Read a Stata, SPSS or SAS file. A field's metadata carries its labels."""
 
 import codecs
 import json
@@ -24,7 +24,7 @@ log = logging.getLogger("gpumixgb")
 
 _DAY, _DURATION, _STAMP = 86_400, pa.duration("us"), pa.timestamp("us")
 # By program and kind of time: the display formats, the one to write, a unit in seconds, and 1970 in units.
-_CLOCKS = {
+CLOCKS = {
     (Format.STATA, "duration"): (r"%-?t[cC][Hh][HhMmSsAaPp:._]*", "%tcHH:MM:SS", 1e-3, 0),
     (Format.STATA, "timestamp"): (r"%-?t[cC].*", "%tc", 1e-3, 3653 * _DAY * 1000),
     (Format.STATA, "date"): (r"%-?t?d.*", "%td", _DAY, 3653),
@@ -36,18 +36,15 @@ _CLOCKS = {
     (Format.SAS, "date"): (r"(NL)?DATE|W\w+DAT[EX]|[DMY]{4,6}\w?|MONYY|YYMON|YYQ|\w+8601DA", "", _DAY, 3653),
 }
 _TYPES = {"string": pa.large_string(), "float": pa.float32(), "double": pa.float64()}
-_LEAD = {Format.STATA: {".imp": "mi_m", ".id": "mi_id"}, Format.SPSS: {".imp": "Imputation_", ".id": "mi_id"}}
-_RESERVED = {
-    Format.STATA: r"_(all|b|coef|cons|n|N|pi|pred|rc|skip)|byte|double|float|i[fn]|int|long|str(\d+|L)|"
-    "using|with",
-    Format.SPSS: r"(?i)all|and|by|eq|ge|gt|le|lt|ne|not|or|to|with",
-}
+LEAD = {Format.STATA: {".imp": "mi_m", ".id": "mi_id"}, Format.SPSS: {".imp": "Imputation_", ".id": "mi_id"}}
+ABOUT = b"gpumixgb.about"
+"""The key of the metadata with a file's label, or with a variable's labels and display format."""
 
 
 def read_labelled(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted) -> Source:
     """Read a file. Declared missing codes are gaps, and a column with a label on each code is a category."""
     format, (data, meta) = format_of(path), _load(path, dialect)
-    lead = {name: ours for ours, name in _LEAD.get(format, {}).items()}
+    lead = {name: ours for ours, name in LEAD.get(format, {}).items()}
     fields, columns = [], []
     for name, title in zip(meta.column_names, meta.column_labels, strict=True):
         options, known, shown = dialect.of_column(name), fitted.get(name), meta.original_variable_types[name]
@@ -64,10 +61,10 @@ def read_labelled(path: Path, dialect: Dialect, as_text: AsText, fitted: Fitted)
                 name, column, labels, options, known, about["measure"]
             )
         columns.append(declared(name, column, options, known) if category is None else category)
-        about["formats"] = {f"{format.name} {_storage(column.type)}": shown}
+        about["formats"] = {f"{format.name} {storage(column.type)}": shown}
         name = lead[name] if name in lead and next(iter(lead)) in meta.column_names else name
-        fields.append(pa.field(name, columns[-1].type, metadata={"variable": json.dumps(about)}))
-    stored = pa.table(columns, pa.schema(fields, {"title": meta.file_label or ""}))
+        fields.append(pa.field(name, columns[-1].type, metadata={ABOUT: json.dumps(about)}))
+    stored = pa.table(columns, pa.schema(fields, {ABOUT: meta.file_label or ""}))
     return Source(pa.table(columns, distinct(stored.column_names)), stored, stored)
 
 
@@ -95,13 +92,13 @@ def _load(path: Path, dialect: Dialect) -> tuple[pd.DataFrame, Any]:
     return data, meta
 
 
-def _storage(type: pa.DataType) -> str:
+def storage(type: pa.DataType) -> str:
     return kind_of(type) if pa.types.is_temporal(type) or kind_of(type) == "text" else "number"
 
 
 def _as_times(name: str, column: pa.ChunkedArray, format: Format, shown: str) -> pa.ChunkedArray:
     """Convert counts to the dates, timestamps or durations that their display format declares."""
-    for (program, kind), (pattern, _, unit, epoch) in _CLOCKS.items():
+    for (program, kind), (pattern, _, unit, epoch) in CLOCKS.items():
         if program is format and re.fullmatch(rf"({pattern})[\d.]*", shown):
             seconds = pc.multiply(pc.subtract(column.cast(pa.float64()), float(epoch)), float(unit))
             wild = column.filter(
@@ -142,92 +139,3 @@ def _with_labels(
         advice = "If one marks a gap, give it to --na; if all are levels, name the column in --categorical."
         log.warning("%r keeps its codes, as only some have labels: %s. %s", name, ", ".join(shown), advice)
     return column, None, {}
-
-
-def write_labelled(tables: Iterable[pa.Table], path: Path, format: Format, compress: bool) -> None:
-    """Write tables of one schema, one below the other, as a Stata or an SPSS file."""
-    table, readstat = pa.concat_tables(tables), library("pyreadstat")
-    frame, titles, labels, formats, measures = (dict[str, Any]() for _ in range(5))
-    for field, column in zip(table.schema, table.columns, strict=True):
-        about = json.loads((field.metadata or {}).get(b"variable", "{}"))
-        values, value_labels, shown = _variable(column, about, format)
-        # pyreadstat names a Stata label set by adding a number to the variable's name.
-        longest = 64 if format is Format.SPSS else 32 - len(str(len(labels))) * bool(value_labels)
-        name = _LEAD[format].get(field.name) or _legal_name(field.name, format, longest, list(frame))
-        if renamed := field.name not in (name, *_LEAD[format]):
-            log.warning("%r is written as %r, since the format does not allow its name.", field.name, name)
-        frame[name], titles[name], formats[name] = values, about.get("title") or field.name * renamed, shown
-        measures[name] = (
-            "ordinal" if getattr(field.type, "ordered", False) else about.get("measure") or "unknown"
-        )
-        labels |= {name: value_labels} if value_labels else {}
-    options: dict[str, Any] = {
-        "column_labels": titles,
-        "variable_value_labels": labels,
-        "variable_format": formats,
-    }
-    options |= {"variable_measure": measures, "compress": compress} if format is Format.SPSS else {}
-    write, title = (
-        readstat.write_sav if format is Format.SPSS else readstat.write_dta,
-        table.schema.metadata or {},
-    )
-    try:
-        write(pd.DataFrame(frame, copy=False), path, title.get(b"title", b"").decode(), **options)
-    except (readstat.ReadstatError, readstat.PyreadstatError) as error:
-        raise OSError(str(error)) from error
-
-
-def _legal_name(name: str, format: Format, longest: int, taken: list[str]) -> str:
-    stem = re.sub(r"\W" if format is Format.STATA else r"[^\w.@#$]|\.$", "_", name)
-    starts_well = stem[:1].isalpha() or (stem[:1] == "_" and format is Format.STATA)
-    stem = stem if starts_well and not re.fullmatch(_RESERVED[format], stem) else f"v_{stem}"
-    fold = str.casefold if format is Format.SPSS else str
-    ends = ("" if number == 1 else f"_{number}" for number in count(1))
-    names = (stem.encode()[: longest - len(end)].decode(errors="ignore") + end for end in ends)
-    return next(name for name in names if fold(name) not in map(fold, taken))
-
-
-def _variable(
-    column: pa.ChunkedArray, about: dict[str, Any], format: Format
-) -> tuple[Any, dict[Any, str], str]:
-    """Give a column's values, value labels and display format. What a double would change becomes text."""
-    labels, codes, shown = dict(about.get("labels", [])), about.get("codes", {}), ""
-    if format is Format.STATA and any(
-        isinstance(code, str) or code % 1 for code in [*labels, *codes.values()]
-    ):
-        labels, codes = {}, {}  # Stata labels only whole numbers.
-    if pa.types.is_dictionary(column.type) and kind_of(column.type.value_type) == "text":
-        category = column.combine_chunks()
-        for level in (level for level in category.dictionary.to_pylist() if level not in codes):
-            last = max(codes.values(), default=0)
-            codes[level] = level if isinstance(last, str) else last + 1
-            labels[codes[level]] = level
-        column = pa.array([codes[level] for level in category.dictionary.to_pylist()]).take(category.indices)
-    elif pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    kind = _storage(column.type)
-    if (format, kind) in _CLOCKS and not getattr(column.type, "tz", None):
-        (_, shown, unit, epoch), times = (
-            _CLOCKS[format, kind],
-            cast(column, _DURATION if kind == "duration" else _STAMP),
-        )
-        ticks: Any = times and times.cast(pa.int64())
-        exact = ticks is not None and pc.multiply(pc.divide(ticks, 10), 10).equals(ticks)
-        numbers = (
-            pc.add(pc.divide(ticks.cast(pa.float64(), safe=False), unit * 1e6), epoch) if exact else None
-        )
-    else:
-        numbers = cast(column, pa.float64()) if kind == "number" else None
-        numbers = None if pa.types.is_decimal(column.type) and column.type.precision > 15 else numbers
-    if numbers is None or (format is Format.STATA and (pc.max(pc.abs(numbers)).as_py() or 0) >= 2.0**1023):
-        return spell(column).fill_null("").to_pandas(), labels if kind == "text" else {}, ""
-    shown = about.get("formats", {}).get(f"{format.name} {kind}") or shown
-    # Stata's largest 32-bit integers are its missing values.
-    small = (pc.max(pc.abs(numbers)).as_py() or 0) <= 2_147_483_620 and not pa.types.is_floating(column.type)
-    if small and (whole := cast(numbers, pa.int32())):
-        return (
-            whole.to_pandas(types_mapper=lambda _: pd.Int32Dtype()),
-            {int(c): w for c, w in labels.items()},
-            shown,
-        )
-    return numbers.to_pandas(), labels, shown

@@ -9,7 +9,7 @@ from gpumixgb.io.formats import Dialect
 
 log = logging.getLogger("gpumixgb")
 
-NOTE = re.compile(r"(?i)\W*(sources?|notes?)\b|[*#†(]|.*[^\W\d]: |(\S+ +){3}\S")
+NOTE = re.compile(r"(?i)\W*(sources?|notes?)\b|[*#†(]|(?![\d.]+[,;\t|])(.*[^\W\d]: |(\S+ +){3}\S)")
 _MOST_NOTES = 30
 
 
