@@ -1,12 +1,12 @@
 """Excel, Stata, SPSS and SAS files, through the extra `files`."""
 
+import gzip
 import sys
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from types import SimpleNamespace
 from zipfile import ZipFile
 
 import numpy as np
@@ -247,11 +247,10 @@ def test_stata_missing_codes_display_formats_and_single_floats():
     assert table_of("single.dta").to_pydict() == {"x": [float(np.float32(5.1)), 2]}
 
 
-def test_a_sas_catalog_gives_the_labels(monkeypatch):
-    # Only SAS writes catalogs. pyreadstat gives a real one's names with their dot.
-    catalog = SimpleNamespace(value_labels={"SEXF.": {1.0: "male", 2.0: "female"}})
-    monkeypatch.setattr("pyreadstat.read_sas7bcat", lambda *_, **__: (None, catalog))
-    Path("formats.sas7bcat").touch()
+def test_a_sas_catalog_gives_the_labels():
+    # Written by ReadStat's C library, with the one format SEXF.
+    packed = Path(__file__).parent / "stored" / "formats.sas7bcat.gz"
+    Path("formats.sas7bcat").write_bytes(gzip.decompress(packed.read_bytes()))
     with pytest.raises(InputError, match="No column has a format of the --catalog"):
         table_of(dataset({"sex": [2, 1]}, "in.xpt"), catalog=Path("formats.sas7bcat"))
     name = dataset(
@@ -385,4 +384,8 @@ def test_what_a_dataset_would_change_is_written_as_text(name):
     table = pa.table({"big": [2**60 + 1, 1], "g": levels, "money": money, "日" * 200: ["é" * 3000, None]})
     write_tables([table], Path(name))
     assert list(table_of(name).to_pydict().values()) == [
-        [str(2**60 + 1), "1"], levels.to_pylist(), [1.1, None], ["é" * 3000, None]]
+        [str(2**60 + 1), "1"],
+        levels.to_pylist(),
+        [1.1, None],
+        ["é" * 3000, None],
+    ]

@@ -4,8 +4,6 @@ import codecs
 import json
 import logging
 import re
-from collections.abc import Iterable
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +13,7 @@ import pyarrow.compute as pc
 
 from gpumixgb.errors import InputError
 from gpumixgb.io.formats import Dialect, Format, format_of, library
-from gpumixgb.io.source import AsText, Fitted, Source, blank, cast, distinct, kind_of, without
-from gpumixgb.io.spelling import spell
+from gpumixgb.io.source import AsText, Fitted, Source, blank, distinct, kind_of, without
 from gpumixgb.io.values import declared, without_gaps
 from gpumixgb.table.encode import as_arrow
 

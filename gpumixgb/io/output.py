@@ -9,9 +9,9 @@ import pyarrow as pa
 from gpumixgb.atomic import draft_of, naming_errors, replacing
 from gpumixgb.errors import InputError
 from gpumixgb.io.formats import LABELLED, WRITTEN, Format, compression_of, format_of, library
-from gpumixgb.io.stata_spss import write_labelled
 from gpumixgb.io.parquet import write_parquet
 from gpumixgb.io.spelling import write_text
+from gpumixgb.io.stata_spss import write_labelled
 from gpumixgb.io.xlsx import refuse_oversized, write_xlsx
 
 

@@ -20,7 +20,9 @@ from gpumixgb.io.spelling import spell
 
 log = logging.getLogger("gpumixgb")
 
-_STATA_WORDS = r"_(all|b|coef|cons|n|N|pi|pred|rc|skip)|byte|double|float|i[fn]|int|long|str(\d+|L)|using|with"
+_STATA_WORDS = (
+    r"_(all|b|coef|cons|n|N|pi|pred|rc|skip)|byte|double|float|i[fn]|int|long|str(\d+|L)|using|with"
+)
 _SPSS_WORDS = r"(?i)all|and|by|eq|ge|gt|le|lt|ne|not|or|to|with"
 _FILE_LABEL_BYTES, _VARIABLE_LABEL_BYTES, _SPSS_VALUE_LABEL_BYTES = 64, 255, 120
 # The numbers above these are Stata's missing values.
@@ -43,7 +45,8 @@ def write_labelled(tables: Iterable[pa.Table], path: Path, format: Format, compr
         if renamed := field.name not in (name, *LEAD[format]):
             log.warning("%r is written as %r, since the format does not allow its name.", field.name, name)
         frame[name], options["variable_format"][name] = values, shown
-        options["column_labels"][name] = _cut(about.get("title") or field.name * renamed, _VARIABLE_LABEL_BYTES)
+        title = _cut(about.get("title") or field.name * renamed, _VARIABLE_LABEL_BYTES)
+        options["column_labels"][name] = title if is_spss else title[:80]
         if labels := {int(c) if values.dtype == "Int32" else c: label for c, label in labels.items()}:
             options["variable_value_labels"][name] = labels
         if is_spss and (measure := "ordinal" if getattr(field.type, "ordered", 0) else about.get("measure")):

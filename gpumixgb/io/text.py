@@ -211,7 +211,9 @@ def _records(columns: list[_Column], are_new: bool) -> pa.ChunkedArray | None:
     records = reduce(pc.or_, (column.cells.is_valid() for column in columns), records)
     count = len(records) - pc.sum(records).as_py()
     if count == fewest and not (are_new and count == len(records)):
-        log.warning("Left out %d row(s) with nothing but separators. If they are cases, give --rows '1:'.", count)
+        log.warning(
+            "Left out %d row(s) with nothing but separators. If they are cases, give --rows '1:'.", count
+        )
         return records
     if count:
         log.warning("%d row(s) have no value at all. They are kept, and filled.", count)
