@@ -197,8 +197,14 @@ def test_awkward_names_are_not_read_as_formula(name, table):
         ("y ~ span", "holds times"),
         ("g ~ x", "family='binomial'"),
         ("Surv(p, g) ~ x", "3 level"),
-        ("Surv(p, k, flag) ~ x", r"Surv\(time, event\)"),
-        ("Surv(p, flag) ~ x + strata(g)", "not supported"),
+        ("Surv(x, p, k, flag) ~ x", r"Surv\(time, event\)"),
+        ("Surv(span, p, flag) ~ x", "holds times"),
+        ("Surv(p, flag) ~ x * strata(g)", "term of its own"),
+        ("Surv(p, flag) ~ strata(g)", "no term"),
+        ("y ~ x + strata(g)", "use strata="),
+        ("y ~ x + x**2", r"I\(x\*\*2\)"),
+        ("y ~ log(p)^2", r"I\(x\*\*2\)"),
+        ("y ~ x + (1 | g)", r"smf.mixedlm\('y ~ x', done, groups='g'\)"),
     ],
 )
 def test_what_cannot_be_built_is_explained(formula, message, table):

@@ -9,7 +9,7 @@ from scipy.optimize import approx_fprime
 
 from gpumixgb import ModelError
 from gpumixgb.device import choose, to_host
-from gpumixgb.models.cox import Cox, cumulative_hazard
+from gpumixgb.models.cox import Cox, RiskSets, cumulative_hazard
 from gpumixgb.models.fit import fit_model
 
 FAMILIES = ["gaussian", "binomial", "poisson", "cox"]
@@ -109,11 +109,13 @@ def test_weighted_cox_with_ties_follows_the_definition(device):
             value -= s.weights[tied].mean() * np.log(share.sum())
             surprise = s.weights * tied / tied.sum() - s.weights[tied].mean() * share / share.sum()
             scores += surprise[:, None] * (s.x - share @ s.x / share.sum())
-    cox = Cox(*map(xp.asarray, (s.x.T, time, event, s.weights, np.zeros(60))))
+    cox = Cox(
+        xp.asarray(s.x), RiskSets(xp.asarray(time), xp.asarray(event)), xp.asarray(s.weights), xp.zeros(60)
+    )
     found, gradient, _ = cox.derivatives(beta)
     assert found == pytest.approx(value)
     np.testing.assert_allclose(gradient, scores.sum(axis=0))
-    np.testing.assert_allclose(to_host(cox.scores(beta)).T, scores, atol=1e-12)
+    np.testing.assert_allclose(to_host(cox.scores(beta)), scores, atol=1e-12)
 
 
 def test_cumulative_hazard_follows_breslows_definition(device):

@@ -15,7 +15,14 @@ from gpumixgb.errors import ModelError
 from gpumixgb.models.design import Design
 from gpumixgb.models.fit import Fit, fit_model
 
-_MODELS = {"gaussian": "Linear", "binomial": "Logistic", "poisson": "Poisson", "cox": "Cox"}
+_MODELS = {
+    "gaussian": "Linear",
+    "binomial": "Logistic",
+    "poisson": "Poisson",
+    "cox": "Cox",
+    "ordinal": "Ordinal",
+    "multinomial": "Multinomial",
+}
 
 
 def pool_formula(
@@ -48,7 +55,7 @@ def pool_formula(
             raise ModelError(f"In imputation {table + 1} of {m}: {error}") from error
     fits *= m // distinct
     return Pooled(
-        design.terms,
+        design.coefficients,
         np.array([fit.coef for fit in fits]),
         np.array([fit.covariance for fit in fits]),
         min(fit.dfcom for fit in fits),
@@ -78,4 +85,6 @@ def _fit(
         cluster=pick(rows.cluster),
         start=start,
         terms=design.terms,
+        levels=design.levels,
+        strata=design.strata(values),
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from gpumixgb.device import Array, namespace, special, to_host
 from gpumixgb.errors import InputError
 from gpumixgb.methods.matching import match
 from gpumixgb.methods.rules import Rule
+from gpumixgb.methods.streams import draw_classes
+from gpumixgb.models.categorical import LEVELLED, level_probabilities
 from gpumixgb.models.cox import cumulative_hazard
 from gpumixgb.models.design import Design
 from gpumixgb.models.fit import fit_model
@@ -29,7 +31,10 @@ _DONORS = 5
 
 @dataclass(frozen=True)
 class Parameters:
-    """A posterior draw. A Cox model has `hazard`, the cumulative baseline at each row's time, at `centre`."""
+    """A posterior draw.
+
+    A Cox model has `hazard`: over each row's time at risk, the cumulative hazard of the predictor `centre`.
+    """
 
     estimate: np.ndarray
     beta: np.ndarray
@@ -93,12 +98,19 @@ class OutcomeModel:
         self._design = Design(formula + added, list(columns), columns.__getitem__, family)
         self.columns = {name: column.values for name, column in columns.items()}
         self.names = {index: column.name for index, column in (used | others).items()}
-        self._check([self.names[index] for index in self.outcome if filled.get(index)])
+        self._check([name for index, name in self.names.items() if filled.get(index)])
 
-    def _check(self, incomplete: list[Hashable]) -> None:
+    def _check(self, with_gaps: list[Hashable]) -> None:
         """Refuse, before any training, a model that cannot be fitted or whose outcome cannot be drawn."""
         design = self._design
-        parts = 2 if design.family == "cox" else 1
+        incomplete = [name for name in with_gaps if name in design.outcome_columns]
+        parts = len(design.times) + 1
+        intervals = [name for time in design.times for name in time.columns] if parts == 3 else []
+        if fixed := [name for name in with_gaps if name in (*design.strata_columns, *intervals)]:
+            raise InputError(
+                f"{fixed[0]!r} has gaps, but the strata and the start and stop times of `analysis` must be "
+                "complete. Fill it first, or write a stratum as an ordinary term."
+            )
         if incomplete and (len(self.outcome) != parts or set(incomplete) & set(design.predictor_columns)):
             raise InputError(
                 f"The outcome of `analysis` is computed from several columns, or also predicts, and "
@@ -118,7 +130,7 @@ class OutcomeModel:
             )
 
     def _complete(self) -> Array:
-        """Which rows have the whole outcome observed."""
+        """Mark the rows whose whole outcome is observed."""
         total = sum(self.columns[name] for name in self._design.outcome_columns)
         return ~namespace(total).isnan(total)
 
@@ -131,6 +143,8 @@ class OutcomeModel:
             design.matrix(columns),
             outcome,
             offset=design.offset(columns),
+            strata=(strata := design.strata(columns)),
+            levels=design.levels,
             start=start,
             ridge=_RIDGE,
             terms=design.terms,
@@ -141,18 +155,30 @@ class OutcomeModel:
             return Parameters(fit.coef, beta, inflation * fit.residual_variance**0.5)
         eta = design.linear_predictor(columns, beta)
         centre = float(eta.mean())
-        return Parameters(
-            fit.coef, beta, 1.0, centre, cumulative_hazard(outcome[0], outcome[1], eta - centre)
-        )
+        entry = outcome[0] if len(outcome) == 3 else None
+        hazard = cumulative_hazard(outcome[-2], outcome[-1], eta - centre, entry, strata)
+        return Parameters(fit.coef, beta, 1.0, centre, hazard)
+
+    def _probabilities(self, values: Columns, beta: np.ndarray) -> Array:
+        """Compute the probability of each level of an ordinal or multinomial outcome, along a first axis."""
+        design = self._design
+        zeros = 0 * values[design.outcome_columns[0]]  # An intercept alone has no shape.
+        predictor = partial(design.linear_predictor, values)
+        return level_probabilities(design.family, lambda b: predictor(b) + zeros, beta, len(design.levels))
 
     @np.errstate(all="ignore")
     def log_likelihood(
         self, columns: Columns, rows: Array, name: Hashable, candidates: Array, drawn: Parameters
     ) -> Array:
-        """Of these rows' outcomes, were each row of `candidates` the column `name`."""
+        """Compute the log-likelihood of these rows' outcomes, with each row of `candidates` as `name`."""
         xp, design = namespace(candidates), self._design
         values = {other: column[rows] for other, column in columns.items()} | {name: candidates}
-        eta, y = design.linear_predictor(values, drawn.beta) - drawn.centre, design.outcome(values)[-1]
+        y = design.outcome(values)[-1]
+        if design.family in LEVELLED:
+            shares = self._probabilities(values, drawn.beta)
+            result = xp.log(sum(share * (y == level) for level, share in enumerate(shares)))
+            return xp.where(xp.isfinite(result), result, -1e300)
+        eta = design.linear_predictor(values, drawn.beta) - drawn.centre
         if design.family == "gaussian":
             result = -0.5 * ((y - eta) / drawn.sigma) ** 2
         elif design.family == "binomial":
@@ -162,13 +188,18 @@ class OutcomeModel:
         return xp.where(xp.isfinite(result), result, -1e300)
 
     def donors(self, columns: Columns, drawn: Parameters, generator: Any) -> Array:
-        """For each row, a row with a complete outcome from which it takes what its own outcome lacks."""
+        """Choose for each row a donor with a complete outcome, from which it takes what its outcome lacks."""
         design, complete = self._design, self._complete()
         xp = namespace(complete)
         pool, rows = xp.flatnonzero(complete), xp.flatnonzero(~complete)
-        eta = design.linear_predictor(columns, drawn.beta) + xp.zeros(len(complete))
         outcome, uniforms = design.outcome(columns), generator.random(len(rows))
         result = xp.arange(len(complete))
+        if design.family in LEVELLED:
+            shares = self._probabilities({name: column[rows] for name, column in columns.items()}, drawn.beta)
+            levels = draw_classes(shares, generator.random(len(rows)))
+            result[rows] = pool[match(outcome[0][pool], levels.astype("float64"), 1, uniforms)]
+            return result
+        eta = design.linear_predictor(columns, drawn.beta) + xp.zeros(len(complete))
         if design.family in ("gaussian", "binomial"):
             if design.family == "gaussian":
                 aim = eta[rows] + drawn.sigma * generator.standard_normal(len(rows))
@@ -178,8 +209,12 @@ class OutcomeModel:
             return result
 
         # Counts and survival times are matched on the linear predictor, within what is known of the outcome.
+        if len(outcome) == 3:  # Only the event can be missing, and its chance follows the interval's hazard.
+            eta = eta + xp.log(xp.maximum(drawn.hazard, 1e-30))
+        elif (strata := design.strata(columns)) is not None:
+            eta = eta + (2 * xp.abs(eta).max() + 1) * 2 * strata
         result[rows] = pool[match(eta[pool], eta[rows], _DONORS, uniforms)]
-        if design.family == "cox":
+        if len(outcome) == 2:
             apart = 4 * xp.abs(eta).max() + 1
             time, event = outcome
             edges = xp.unique(xp.sort(time[pool])[:: int(len(pool) ** 0.5) * _DONORS])[:-1]
@@ -193,7 +228,7 @@ class OutcomeModel:
 def _other_columns(
     matrix: Matrix, used: Collection[int], outcome: list[int], taken: Collection[Hashable]
 ) -> dict[int, Column]:
-    """The matrix's columns outside the formula, renamed. Where rows are few, the most telling ones."""
+    """Rename the matrix's columns outside the formula. Where rows are few, keep the most telling ones."""
     xp, values = namespace(matrix.values), matrix.values
     indices = [index for index in range(len(matrix.features)) if index not in used]
     if len(indices) > (most := len(values) // _ROWS_PER_OTHER):

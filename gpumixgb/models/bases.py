@@ -17,7 +17,7 @@ Basis: TypeAlias = tuple[range, Callable[[Array], list[Array]]]
 
 
 def poly(sample: Array, tables: int, /, degree: int = 1, raw: bool = False) -> Basis:
-    """Powers, or the polynomials that are orthonormal in an average table, by the three-term recurrence."""
+    """Build powers, or polynomials that are orthonormal in an average table (three-term recurrence)."""
     _require_whole("degree", degree, 1)
     if namespace(sample).unique(sample).size <= degree:
         raise ValueError("the degree must be below the number of distinct values")
@@ -50,7 +50,7 @@ def bs(
     knots: Sequence[float] | None = None,
     degree: int = 3,
 ) -> Basis:
-    """B-splines less the first, with the inner knots at quantiles unless they are given."""
+    """Build B-splines less the first, with the inner knots at quantiles unless they are given."""
     _require_whole("degree", degree, 1)
     breaks = _breaks(sample, degree if df is None and knots is None else df, knots, degree)
     spline = BSpline(np.pad(breaks, degree, mode="edge"), np.eye(len(breaks) + degree - 1)[:, 1:], degree)
@@ -66,14 +66,14 @@ def cr(
     *,
     constraints: str | None = None,
 ) -> Basis:
-    """Natural cubic splines, each 1 at its own knot and 0 at the others. They add up to 1 unless centred."""
+    """Build natural cubic splines, each 1 at one knot and 0 at the rest. They add up to 1 unless centred."""
     if constraints not in (None, "center"):
         raise ValueError("constraints must be 'center' or None")
     xp = namespace(sample)
     breaks = _breaks(xp.unique(sample), df, knots, 1 if constraints else 2)
 
     def through(heights: np.ndarray) -> Basis:
-        return _piecewise(CubicSpline(breaks, heights, bc_type="natural"), 3, breaks, xp)
+        return _piecewise(CubicSpline(breaks, heights, bc_type="natural"), 3, breaks, xp, straight=True)
 
     basis = through(np.eye(len(breaks)))
     if constraints is None:
@@ -91,7 +91,7 @@ def _require_whole(option: str, value: Any, least: int) -> None:
 
 
 def _breaks(sample: Array, df: Any, knots: Sequence[float] | None, least_df: int) -> np.ndarray:
-    """The sample's two ends with the inner knots between them, of which `least_df` columns need none."""
+    """Place the sample's two ends and the inner knots, of which `least_df` columns need none."""
     if (df is None) == (knots is None):
         raise ValueError("give either df or knots")
     if knots is None:
@@ -107,14 +107,22 @@ def _breaks(sample: Array, df: Any, knots: Sequence[float] | None, least_df: int
     return breaks
 
 
-def _piecewise(spline: Callable[..., np.ndarray], degree: int, breaks: np.ndarray, xp: Any) -> Basis:
-    """A SciPy spline as its Taylor coefficients at each break, which any device can evaluate."""
-    taylor = np.stack([spline(breaks[:-1], nu=d) / math.factorial(d) for d in range(degree, -1, -1)])
+def _piecewise(
+    spline: Callable[..., np.ndarray], degree: int, breaks: np.ndarray, xp: Any, straight: bool = False
+) -> Basis:
+    """Turn a SciPy spline into Taylor coefficients at each break, which any device can evaluate.
+
+    Beyond the ends, the outer pieces go on, or else `straight` lines do.
+    """
+    anchors = np.r_[breaks[0], breaks]
+    taylor = np.stack([spline(anchors, nu=d) / math.factorial(d) for d in range(degree, -1, -1)])
+    if straight:
+        taylor[:-2, [0, -1]] = 0.0
     table = xp.asarray(np.ascontiguousarray(taylor.transpose(2, 0, 1)))
-    starts, inner = xp.asarray(breaks[:-1]), xp.asarray(breaks[1:])
+    starts = xp.asarray(anchors)
 
     def columns(x: Array) -> list[Array]:
-        piece = xp.minimum(xp.searchsorted(inner, xp.ascontiguousarray(x), side="right"), len(starts) - 1)
+        piece = xp.searchsorted(starts[1:], xp.ascontiguousarray(x), side="right")
         distance, found = x - starts[piece], []
         for column in range(len(table)):
             total = table[column, 0][piece]

@@ -1,24 +1,37 @@
 """A formula as outcome arrays and a design matrix, with levels and transforms fixed once for all tables."""
 
 import ast
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
-from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
 from itertools import product
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
 from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError, ModelError
+from gpumixgb.models.categorical import coefficient_names
 from gpumixgb.models.expression import Scope, Values, Variable, function_name
-from gpumixgb.models.factors import build_factor, levels_in_use
-from gpumixgb.models.formula import Symbols, codings, parse_formula
-from gpumixgb.options import check_choice
-from gpumixgb.table.column import Column, Kind
+from gpumixgb.models.factors import Factor, build_factor, level_positions
+from gpumixgb.models.formula import Symbols, codings, elsewhere, parse_formula
+from gpumixgb.models.matrix import DesignMatrix, sparse_rows
+from gpumixgb.models.outcomes import build_outcome
+from gpumixgb.table.column import Column
 
-FAMILIES = ("gaussian", "binomial", "poisson", "cox")
+FAMILIES = ("gaussian", "binomial", "poisson", "cox", "ordinal", "multinomial")
+MAX_COEFFICIENTS = 5000
+_DENSE_LEVELS = 32  # A product of categories with more combinations is held sparsely.
+
+
+class _Block(NamedTuple):
+    """The matrix's `columns` that are products of `factors`: (position, without its reference level?)."""
+
+    factors: list[tuple[int, bool]]
+    columns: range
+    sparse: bool
 
 
 class Design:
@@ -30,7 +43,7 @@ class Design:
         The table's column names, and the function that gives one column. Gaps are ignored while levels and
         transforms are fixed; `check` refuses them.
     family
-        A `Surv(time, event)` outcome turns the default into "cox".
+        A `Surv(...)` outcome turns the default into "cox".
     rows
         A mask of the rows on which levels and transforms are fixed.
     spare
@@ -40,8 +53,18 @@ class Design:
     ----------
     terms
         The name of each column of the matrix.
+    coefficients
+        The name of each coefficient. They differ from `terms` for ordinal and multinomial outcomes.
     groups
-        The names that each term of the formula gave rise to.
+        The coefficients that each term of the formula gave rise to.
+    factors
+        The factors that the terms multiply.
+    event, levels, logged
+        What `Outcome` says of the left side.
+    stepped_columns
+        The columns that a factor compares or rounds, so that the matrix has no derivative in them.
+    strata_columns
+        The columns in `strata()`, which are among `predictor_columns`.
     outcome_columns, predictor_columns
         The table's columns that the left and the right side read.
     """
@@ -58,31 +81,52 @@ class Design:
     ) -> None:
         if not isinstance(formula, str):
             raise InputError(f"A formula must be text like 'y ~ x + g', not {type(formula).__name__}.")
-        check_choice("family", family, FAMILIES)
+        if not isinstance(family, str) or family not in FAMILIES:
+            line = f"smf.negativebinomial({formula!r}, done).fit()"
+            raise InputError(
+                f"family must be one of {', '.join(map(repr, FAMILIES))}, not {family!r}. {elsewhere(line)}"
+            )
         symbols = Symbols(formula, names)
         scope = Scope(symbols, read, rows)
         left, terms = parse_formula(symbols.source)
-        self.family, self._outcome = _outcome(left, family, scope)
+        outcome = build_outcome(left, family, scope)
+        self.family, self._outcome = outcome.family, outcome.variables
+        self.event, self.levels, self.logged = outcome.event, outcome.levels, outcome.logged
         self.outcome_columns = _columns(self._outcome)
+        calls = [node for term in terms for node in term.values() if function_name(node) == "strata"]
+        self._strata = [each for call in calls for each in _strata(call, self.family, scope)]
+        self.strata_columns = _columns(variable for variable, _ in self._strata)
         if "." in symbols.source:
-            others = [name for name in names if name not in self.outcome_columns and name not in spare]
-            _, terms = parse_formula(symbols.source, [symbols.symbol(name) for name in others])
+            taken = {*self.outcome_columns, *self.strata_columns, *spare}
+            _, terms = parse_formula(symbols.source, [symbols.symbol(n) for n in names if n not in taken])
 
         offsets = [_offset(term, scope) for term in terms]
         self._offsets = [offset for offset in offsets if offset]
-        terms = [term for term, offset in zip(terms, offsets, strict=True) if not offset]
+        if self._offsets and self.family == "multinomial":
+            raise ModelError("A multinomial model takes no offset. Leave it out, or make it a term.")
+        terms = [
+            term
+            for term, offset in zip(terms, offsets, strict=True)
+            if not offset and [function_name(node) for node in term.values()] != ["strata"]
+        ]
         if not any(terms) and (self.family == "cox" or not terms):
             raise ModelError("The formula has no term to estimate. Add a predictor.")
-        if (
-            self.family == "cox"
-        ):  # The baseline hazard takes the intercept's place, so categories lose a level.
+        if self.family in ("cox", "ordinal"):  # The baseline hazard or the thresholds act as the intercept.
             terms = [{}, *filter(None, terms)]
         nodes = {source: node for term in terms for source, node in term.items()}
-        self._factors = [build_factor(node, scope) for node in nodes.values()]
-        self._variables = [*self._outcome, *(factor.variable for factor in self._factors), *self._offsets]
+        self.factors = [build_factor(node, scope) for node in nodes.values()]
+        self.stepped_columns = _columns(
+            scope.compile(part) for node in nodes.values() for part in ast.walk(node) if _is_step(part)
+        )
+        self._predictors = [
+            *(factor.variable for factor in self.factors),
+            *self._offsets,
+            *(variable for variable, _ in self._strata),
+        ]
+        self._variables = [*self._outcome, *self._predictors]
         if constant := [variable.text for variable in self._variables if not variable.columns]:
             raise ModelError(f"{constant[0]!r} uses no column. Put arithmetic inside I(), like I(2 * x).")
-        self.predictor_columns = _columns(self._variables[len(self._outcome) :])
+        self.predictor_columns = _columns(self._predictors)
         places = {source: place for place, source in enumerate(nodes)}
         self._lay_out(tuple(tuple(places[source] for source in term) for term in terms))
 
@@ -91,25 +135,63 @@ class Design:
         self.terms: list[str] = []
         self.groups: dict[str, list[str]] = {}
         self._products: list[list[tuple[int, int]]] = []
-        categorical = tuple(factor.reference is not None for factor in self._factors)
+        self._blocks: list[_Block] = []
+        categorical = tuple(factor.reference is not None for factor in self.factors)
+        copies = len(self.levels) - 1 if self.family == "multinomial" else 1
         for term, blocks in zip(terms, codings(terms, categorical), strict=True):
             if not term and self.family == "cox":
                 continue
-            start = len(self.terms)
+            start, text = len(self.terms), ":".join(self.factors[f].text for f in term) or "Intercept"
             for block in blocks:
                 choices = [
-                    [(f, *named) for named in self._factors[f].names(less).items()] for f, less in block
+                    [(f, *named) for named in self.factors[f].names(less).items()] for f, less in block
                 ]
-                for backwards in product(*reversed(choices)):
-                    self.terms.append(
-                        ":".join(name for *_, name in reversed(backwards)) if block else "Intercept"
+                columns = range(len(self.terms), len(self.terms) + math.prod(map(len, choices)))
+                if columns.stop * copies > MAX_COEFFICIENTS:
+                    raise ModelError(
+                        f"With the term {text!r} the model has {columns.stop * copies:,} coefficients, and "
+                        f"it may have {MAX_COEFFICIENTS:,}. Merge levels, or leave the term out."
                     )
+                levels = math.prod(len(choice) for choice in choices if categorical[choice[0][0]])
+                self._blocks.append(_Block(block, columns, levels > _DENSE_LEVELS and self.family != "cox"))
+                for backwards in product(*reversed(choices)):
+                    self.terms.append(":".join(name for *_, name in reversed(backwards)) if block else text)
                     self._products.append([(factor, column) for factor, column, _ in backwards])
-            self.groups[":".join(self._factors[f].text for f in term) if term else "Intercept"] = self.terms[
-                start:
-            ]
-        if repeated := [name for name, count in Counter(self.terms).items() if count > 1]:
+            if self.family == "multinomial":
+                self.groups[text] = coefficient_names(self.family, self.terms[start:], self.levels)
+            elif term or self.family != "ordinal":
+                self.groups[text] = self.terms[start:]
+        self.coefficients = coefficient_names(self.family, self.terms, self.levels)
+        if repeated := [name for name, count in Counter(self.coefficients).items() if count > 1]:
             raise ModelError(f"Two terms are both called {repeated[0]!r}. Rename the column or level.")
+
+    @property
+    def dense_width(self) -> int:
+        """The number of columns that `compact_matrix` holds densely."""
+        return sum(len(block.columns) for block in self._blocks if not block.sparse)
+
+    @property
+    def times(self) -> list[Variable]:
+        """A Cox model's time, or its start and stop times."""
+        return self._outcome[:-1]
+
+    @np.errstate(all="ignore")
+    def check_new_rows(self, values: Values) -> None:
+        """Refuse rows to predict for that have an undefined term, or a level that the model has not seen."""
+        for variable in (*self._predictors, *self.times):
+            if count := int((~namespace(column := variable.at(values)).isfinite(column)).sum()):
+                raise ModelError(
+                    f"{variable.text!r} is missing, infinite or undefined in {count:,} of the rows to "
+                    "predict for. Give them values, or leave them out."
+                )
+        categories = [(f.variable, f.codes) for f in self.factors if f.reference is not None]
+        for variable, codes in (*categories, *self._strata):
+            positions = level_positions(variable.at(values), codes)
+            if count := int((positions != positions).sum()):
+                raise ModelError(
+                    f"{variable.text!r} has, in {count:,} of the rows to predict for, a level that the model "
+                    "was not fitted to. Leave those rows out."
+                )
 
     @np.errstate(all="ignore")
     def check(self, values: Values) -> None:
@@ -129,42 +211,86 @@ class Design:
 
     @np.errstate(all="ignore")
     def outcome(self, values: Values) -> tuple[Array, ...]:
-        """`(y,)`, or `(time, event)` for a Cox model."""
+        """Compute `(y,)`, or for a Cox model `(time, event)` or `(start, stop, event)`."""
         return tuple(variable.at(values) for variable in self._outcome)
 
     @np.errstate(all="ignore")
     def offset(self, values: Values) -> Array:
-        """The sum of the formula's offsets, or None."""
+        """Add up the formula's offsets, if it has any."""
         return reduce(operator.add, (each.at(values) for each in self._offsets)) if self._offsets else None
 
     @np.errstate(all="ignore")
-    def matrix(self, values: Values) -> Array:
-        """The n x k matrix, for columns of length n."""
-        some = values[(self.predictor_columns or self.outcome_columns)[0]]
-        transposed = namespace(some).empty((len(self.terms), len(some)))
-        for j, column in enumerate(self._expand(values)):
+    def strata(self, values: Values) -> Array:
+        """Number each row's stratum, if the model has strata."""
+        numbers = None
+        for variable, codes in self._strata:
+            positions = level_positions(variable.at(values), codes)
+            numbers = positions if numbers is None else numbers * len(codes) + positions
+        return numbers
+
+    @np.errstate(all="ignore")
+    def matrix(self, values: Values, columns: Sequence[int] | None = None) -> Array:
+        """Build the n x k matrix, or these `columns` of it, from values of length n."""
+        some = next(iter(values.values()))
+        columns = range(len(self.terms)) if columns is None else columns
+        transposed = namespace(some).empty((len(columns), len(some)))
+        for j, column in enumerate(self._expand(values, columns)):
             transposed[j] = column
         return transposed.T
 
     @np.errstate(all="ignore")
+    def compact_matrix(self, values: Values) -> DesignMatrix:
+        """Build the same matrix, with the dummies of large categories held sparsely."""
+        dense = self.matrix(values, [j for block in self._blocks if not block.sparse for j in block.columns])
+        sparse_columns: list[int] = []
+        entries = []
+        for block in (block for block in self._blocks if block.sparse):
+            partial, stride = [(len(sparse_columns), 1.0)], 1
+            for position, reduced in block.factors:
+                factor = self.factors[position]
+                parts = _entries(factor, factor.variable.at(values), reduced)
+                partial = [(j + stride * i, a * b) for i, b in parts for j, a in partial]
+                stride *= len(factor.names(reduced))
+            entries += partial
+            sparse_columns += block.columns
+        if not entries:
+            return DesignMatrix(dense)
+        columns, cells = zip(*entries, strict=True)
+        return DesignMatrix(dense, sparse_rows(columns, cells, len(sparse_columns)), np.array(sparse_columns))
+
+    @np.errstate(all="ignore")
     def linear_predictor(self, values: Values, beta: np.ndarray) -> Array:
-        """The matrix times the host vector `beta`, plus any offset, in the columns' broadcast shape.
+        """Multiply the matrix by the host vector `beta` and add any offset, in the columns' broadcast shape.
 
         With an intercept alone it is a float.
         """
         # Terms of one shape are added up first, so that only those of the largest shape cost its size.
         sums: dict[tuple[int, ...], Array] = {}
-        for coefficient, column in zip(beta.tolist(), self._expand(values), strict=True):
+        for coefficient, column in zip(
+            beta.tolist(), self._expand(values, range(len(self.terms))), strict=True
+        ):
             shape, part = getattr(column, "shape", ()), column * coefficient
             sums[shape] = sums[shape] + part if shape in sums else part
         return reduce(
             operator.add, [*(each.at(values) for each in self._offsets), *map(sums.get, sorted(sums))]
         )
 
-    def _expand(self, values: Values) -> Iterable[Array]:
-        expanded = [factor.expand(factor.variable.at(values)) for factor in self._factors]
-        for parts in self._products:
-            yield reduce(operator.mul, [expanded[factor][column] for factor, column in parts] or [1.0])
+    def _expand(self, values: Values, columns: Iterable[int]) -> Iterable[Array]:
+        expand = cache(lambda position: (factor := self.factors[position]).expand(factor.variable.at(values)))
+        for j in columns:
+            yield reduce(
+                operator.mul, [expand(factor)[column] for factor, column in self._products[j]] or [1.0]
+            )
+
+
+def _entries(factor: Factor, values: Array, reduced: bool) -> list[tuple[Array, Array]]:
+    """List a factor's columns as (position, values). For a category, one pair says it all, row by row."""
+    if factor.reference is None:
+        return list(enumerate(factor.expand(values)))
+    xp, positions = namespace(values), level_positions(values, factor.codes).astype("int64")
+    if not reduced:
+        return [(positions, xp.ones(len(values)))]
+    return [(xp.maximum(positions - (positions >= factor.reference), 0), positions != factor.reference)]
 
 
 def _columns(variables: Iterable[Variable]) -> tuple[Hashable, ...]:
@@ -175,41 +301,29 @@ def _offset(term: dict[str, ast.expr], scope: Scope) -> Variable | None:
     match list(term.values()):
         case [ast.Call(ast.Name("offset"), [inner], [])]:
             return scope.compile(inner).number()
+    if len(term) > 1 and any(function_name(node) == "strata" for node in term.values()):
+        raise ModelError(
+            "strata() is a term of its own. For a slope in each stratum, add a term like x:site."
+        )
     if any(function_name(node) == "offset" for node in term.values()):
         raise ModelError("An offset is a term of its own with one argument, like offset(log(years)).")
     return None
 
 
-def _outcome(node: ast.expr, family: str, scope: Scope) -> tuple[str, list[Variable]]:
-    match node:
-        case ast.Call(ast.Name("Surv"), [time, event], []) if family in ("gaussian", "cox"):
-            # Only the order of the times matters, so a duration needs no unit.
-            variable = scope.compile(time)
-            duration = replace(variable, kind=Kind.NUMBER) if variable.kind is Kind.TIME else variable
-            return "cox", [duration.number(), _event(scope.compile(event), scope)]
-    if family == "cox" or function_name(node) == "Surv":
-        raise ModelError("Write a Cox model as 'Surv(time, event) ~ ...', and leave family= out.")
-    variable = scope.compile(node)
-    if family == "binomial":
-        return family, [_event(variable, scope)]
-    if variable.categorical:
-        raise ModelError(
-            f"The outcome {variable.text!r} holds levels, not numbers. For two levels use family='binomial'."
-        )
-    return family, [variable.number()]
+def _strata(call: ast.expr, family: str, scope: Scope) -> list[tuple[Variable, Array]]:
+    """Compile each argument of strata(), and collect its distinct values."""
+    if family != "cox":
+        raise ModelError("strata() in a formula is for Cox models. For a survey's strata, use strata=.")
+    if not isinstance(call, ast.Call) or call.keywords or not call.args:
+        raise ModelError("strata() takes one or more columns, like strata(site, sex).")
+    samples = [(variable, scope.sample(variable)[0]) for variable in map(scope.compile, call.args)]
+    return [(variable, namespace(sample).unique(sample)) for variable, sample in samples]
 
 
-def _event(variable: Variable, scope: Scope) -> Variable:
-    """Zero or one: of two levels, the second is the event."""
-    if not variable.categorical:
-        return variable.number()
-    codes, labels = levels_in_use(variable, scope)
-    if len(codes) != 2:
-        raise ModelError(
-            f"The outcome {variable.text!r} has {len(codes)} level(s) in these rows, and needs two. "
-            f"Name the event by a comparison, like I({variable.text} == {labels[-1]!r})."
-        )
-    first, second = codes
-    return Variable(
-        variable.text, lambda values: (variable.at(values) - first) / (second - first), variable.columns
-    )
+def _is_step(node: ast.AST) -> TypeGuard[ast.expr]:
+    if isinstance(node, ast.BinOp):
+        return isinstance(node.op, ast.FloorDiv | ast.Mod)
+    if isinstance(node, ast.Call):
+        name = function_name(node) or ""
+        return name in ("floor", "ceil", "sign") or name.endswith(".isin")
+    return isinstance(node, ast.Compare)

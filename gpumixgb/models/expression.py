@@ -13,7 +13,7 @@ import numpy as np
 
 from gpumixgb.device import Array, namespace, on_gpu
 from gpumixgb.errors import ModelError
-from gpumixgb.models.formula import Symbols
+from gpumixgb.models.formula import Symbols, elsewhere
 from gpumixgb.table.column import Column, Kind
 
 Values: TypeAlias = Mapping[Hashable, Array]
@@ -60,7 +60,7 @@ def _xp(*operands: Array) -> Any:
 
 
 def _unknown_with(result: Array, *operands: Array) -> Array:
-    """`result` as numbers, and NaN wherever an operand is."""
+    """Return `result` as numbers, and NaN wherever an operand is."""
     return _xp(result).where(
         reduce(operator.or_, (each != each for each in operands)), math.nan, result * 1.0
     )
@@ -86,7 +86,7 @@ class Variable:
         return self.kind.has_levels and self.kind is not Kind.BOOLEAN
 
     def number(self) -> "Variable":
-        """This variable, for use in arithmetic."""
+        """Return this variable for use in arithmetic, or refuse."""
         if self.categorical:
             raise ModelError(f"{self.text!r} holds levels, not numbers. Compare it with a level instead.")
         if self.kind is Kind.TIME:
@@ -96,7 +96,7 @@ class Variable:
         return Variable(self.text, lambda values: self.at(values) + float(self.origin), self.columns)
 
     def condition(self) -> "Variable":
-        """This variable, for use as true or false."""
+        """Return this variable for use as true or false, or refuse."""
         if self.kind is not Kind.BOOLEAN:
             raise ModelError(
                 f"{self.text!r} is not true or false. Write comparisons in brackets, like (x > 1) & (b == 1)."
@@ -105,7 +105,7 @@ class Variable:
 
 
 def function_name(node: ast.expr) -> str | None:
-    """The function that an expression calls, less any `np.` in front."""
+    """Name the function that an expression calls, less any `np.` in front."""
     if not isinstance(node, ast.Call):
         return None
     return ast.unparse(node.func).removeprefix("np.").removeprefix("numpy.")
@@ -124,14 +124,14 @@ class Scope:
         return self._columns[name]
 
     def evaluate(self, variable: Variable) -> Array:
-        """The variable in every table."""
+        """Compute the variable in every table."""
         if not variable.columns:
             raise ModelError(f"{variable.text!r} uses no column. Put arithmetic inside I(), like I(2 * x).")
         with np.errstate(all="ignore"):
             return variable.at({name: self.column(name).values for name in variable.columns})
 
     def sample(self, variable: Variable) -> tuple[Array, int]:
-        """The variable's finite values in all tables together, and the number of tables."""
+        """Collect the variable's finite values from all tables, and count the tables."""
         values = self.evaluate(variable)
         xp = namespace(values)
         keep = xp.isfinite(values) if self._rows is None else xp.isfinite(values) & self._rows
@@ -163,8 +163,9 @@ class Scope:
                 return self._operate(text, op, [left, right])
             case ast.UnaryOp(unary, operand):
                 return self._operate(text, unary, [operand])
-            case ast.BoolOp(joint, [first, *rest]):
-                return self._operate(text, joint, [first, ast.BoolOp(joint, rest) if rest[1:] else rest[0]])
+            case ast.BoolOp(joint, parts):
+                halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+                return self._operate(text, joint, [ast.BoolOp(joint, h) if h[1:] else h[0] for h in halves])
             case ast.Compare(left, [comparison], [right]):
                 return self._compare(text, left, comparison, right)
             case ast.Compare(left, [comparison, *others], [middle, *rest]):
@@ -181,8 +182,8 @@ class Scope:
                     return _apply(text, function, [self.compile(each).number() for each in arguments])
         raise ModelError(
             f"{text!r} is not supported. An expression may use arithmetic, comparisons, I, center, scale, "
-            f"{', '.join(_FUNCTIONS)}; a whole factor may be C, poly, bs, cr or offset. For anything else, "
-            "fit each completed table yourself and pass the fits to gpumixgb.pool."
+            f"{', '.join(_FUNCTIONS)}; a whole factor may be C, poly, bs, cr, offset or strata. "
+            f"{elsewhere()}"
         )
 
     def _lookup(self, symbol: str) -> Variable:
@@ -217,10 +218,10 @@ class Scope:
             variable, listed = self.compile(left), self.literal(right)
             if not isinstance(listed, list | tuple | set) or not listed:
                 raise ModelError(f"In {text!r}, list the values in brackets, like ['a', 'b'].")
-            codes, wanted = [self._code(variable, label) for label in listed], isinstance(op, ast.In)
+            codes, inside = [self._code(variable, label) for label in listed], isinstance(op, ast.In)
 
             def among(x: Array) -> Array:
-                return _unknown_with(reduce(operator.or_, (x == code for code in codes)) == wanted, x)
+                return _unknown_with(reduce(operator.or_, (x == code for code in codes)) == inside, x)
 
             return _apply(text, among, [variable], Kind.BOOLEAN)
         if type(op) not in _COMPARISONS:
@@ -239,7 +240,7 @@ class Scope:
         return _apply(text, lambda a, b: _unknown_with(test(a, b), a, b), operands, Kind.BOOLEAN)
 
     def _code(self, variable: Variable, label: Any) -> float:
-        """The value that a variable takes where it equals `label`."""
+        """Find the value that a variable takes where it equals `label`."""
         if variable.categorical:
             return float(position(label, self.column(variable.columns[0]).levels, variable.text))
         text = variable.number().text

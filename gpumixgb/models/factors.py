@@ -1,7 +1,8 @@
 """One factor of a formula's term as columns: a number, the dummies of a category, or a basis."""
 
 import ast
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,16 +18,20 @@ _TREATMENT = ("Treatment", "contr.treatment")
 
 @dataclass(frozen=True)
 class Factor:
-    """`expand` turns the variable's values into one array per label. A category has a `reference` level."""
+    """`expand` turns the variable's values into one array per label.
+
+    A category has the position of its `reference` level, and the `codes` that stand for its labels.
+    """
 
     text: str
     variable: Variable
     labels: list[Any]
     expand: Callable[[Array], list[Array]]
     reference: int | None = None
+    codes: Sequence[float] = ()
 
     def names(self, reduced: bool) -> dict[int, str]:
-        """The name of each column by its position, with or without the reference level."""
+        """Name each column by its position, with or without the reference level."""
         if not self.labels:
             return {0: self.text}
         if not reduced:
@@ -34,10 +39,26 @@ class Factor:
         return {i: f"{self.text}[T.{label}]" for i, label in enumerate(self.labels) if i != self.reference}
 
 
+def level_positions(values: Array, codes: Sequence[float] | Array) -> Array:
+    """Find each value's position among the codes, as a float that is NaN for any other value."""
+    xp = namespace(values)
+    order = xp.argsort(known := xp.asarray(codes))
+    found = order[xp.minimum(xp.searchsorted(known[order], xp.ascontiguousarray(values)), len(known) - 1)]
+    return xp.where(known[found] == values, found, math.nan)
+
+
+def build_category(node: ast.expr, scope: Scope) -> Factor:
+    """Compile an expression, or a call of C, as a category."""
+    text = scope.symbols.show(node)
+    if isinstance(node, ast.Call) and node.args and function_name(node) == "C":
+        return _category(text, scope.compile(node.args[0]), scope, *_coding(text, node, scope))
+    return _category(text, scope.compile(node), scope)
+
+
 def build_factor(node: ast.expr, scope: Scope) -> Factor:
     text, function = scope.symbols.show(node), function_name(node)
     if isinstance(node, ast.Call) and node.args and function == "C":
-        return _category(text, scope.compile(node.args[0]), scope, *_coding(text, node, scope))
+        return build_category(node, scope)
     if isinstance(node, ast.Call) and node.args and function in BASES:
         variable = scope.compile(node.args[0]).number()
         arguments = [scope.literal(argument) for argument in node.args[1:]]
@@ -55,7 +76,7 @@ def build_factor(node: ast.expr, scope: Scope) -> Factor:
 
 
 def levels_in_use(variable: Variable, scope: Scope) -> tuple[list[float], list[Any]]:
-    """The values that a variable takes in any table, in order, and their labels."""
+    """List the values that a variable takes in any table, in order, and their labels."""
     sample, _ = scope.sample(variable)
     distinct = namespace(sample).unique(sample)
     if distinct.size > MAX_LEVELS:
@@ -73,7 +94,7 @@ def levels_in_use(variable: Variable, scope: Scope) -> tuple[list[float], list[A
 
 
 def _coding(text: str, call: ast.Call, scope: Scope) -> tuple[Any, Any]:
-    """The reference level and the order of levels that a call of C asks for."""
+    """Read the reference level and the order of levels that a call of C asks for."""
     options = dict(zip(["contrasts"], call.args[1:], strict=False))
     options.update({str(option.arg): option.value for option in call.keywords})
     order = scope.literal(options.pop("levels")) if "levels" in options else None
@@ -109,4 +130,4 @@ def _category(
             f"{text!r} has the single level {labels[0]!r} in these rows. Leave it out of the model."
         )
     base = 0 if reference is None else position(reference, labels, variable.text)
-    return Factor(text, variable, labels, lambda x: [x == code for code in codes], base)
+    return Factor(text, variable, labels, lambda x: [x == code for code in codes], base, codes)

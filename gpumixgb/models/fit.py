@@ -1,18 +1,23 @@
-"""Linear, logistic, Poisson and Cox fits to arrays on a device. Only model-sized values reach the host."""
+"""Fit a model to arrays on a device. Only model-sized values reach the host."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy.linalg import lapack
 
-from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.device import Array, namespace, tally, to_host
 from gpumixgb.errors import ModelError
-from gpumixgb.models.cox import Cox
+from gpumixgb.models.categorical import LEVELLED, Multinomial, Ordinal, coefficient_names, extend_coordinates
+from gpumixgb.models.cox import Cox, risk_sets
 from gpumixgb.models.glm import Glm
+from gpumixgb.models.matrix import DesignMatrix
 from gpumixgb.models.newton import Likelihood, maximise
+from gpumixgb.models.sandwich import Sampling
 from gpumixgb.models.sums import group_sums
-from gpumixgb.models.whitening import Whitened
+from gpumixgb.models.whitening import whiten
 
 
 @dataclass(frozen=True)
@@ -39,26 +44,33 @@ class Fit:
 @np.errstate(all="ignore")
 def fit_model(
     family: str,
-    x: Array,
+    x: Array | DesignMatrix,
     outcome: Sequence[Array],
     *,
     weights: Array = None,
     offset: Array = None,
     cluster: Array = None,
+    sampling: Sampling | None = None,
+    strata: Array = None,
     start: np.ndarray | None = None,
     ridge: float = 0.0,
     terms: Sequence[str] | None = None,
+    levels: Sequence[Any] = (),
 ) -> Fit:
-    """Fit a "gaussian", "binomial", "poisson" or "cox" model to the n x k float64 matrix `x`.
+    """Fit a model of one of `design.FAMILIES` to the n x k float64 matrix `x`.
 
     Parameters
     ----------
+    x
+        A Cox model's matrix is dense and has no intercept. An ordinal model's starts with the intercept.
     outcome
-        `(y,)`, or `(time, event)` for a Cox model, whose matrix has no intercept.
+        `(y,)`, or for a Cox model `(time, event)` or `(start, stop, event)`.
     weights
         They multiply each row's log-likelihood. Rows of weight 0 do not count.
-    cluster
-        A number for each row's cluster, which makes the covariance a sandwich estimate.
+    cluster, sampling
+        A number for each row's cluster, or the whole sampling design. Either gives a sandwich covariance.
+    strata
+        For a Cox model, a number for each row's baseline hazard.
     start
         Coefficients to start from.
     ridge
@@ -66,50 +78,91 @@ def fit_model(
         terms, separation and too few rows are no error.
     terms
         The columns' names, for messages.
+    levels
+        The labels of an ordinal or multinomial outcome, in which `y` holds positions.
     """
-    xp = namespace(x)
-    weights = xp.ones(len(x)) if weights is None else weights
-    offset = xp.zeros(len(x)) if offset is None else offset
+    x = x if isinstance(x, DesignMatrix) else DesignMatrix(x)
+    xp, (n, k) = namespace(x.dense), x.shape
+    sampling = sampling if cluster is None else Sampling(cluster)
+    weights = xp.ones(n) if weights is None else weights
+    offset = xp.zeros(n) if offset is None else offset
     if not bool((weights > 0).all()):
         keep = xp.flatnonzero(weights > 0)
-        x, weights, offset, outcome = x[keep], weights[keep], offset[keep], [part[keep] for part in outcome]
-        cluster = None if cluster is None else cluster[keep]
-    n, k = x.shape
-    dfcom = _check_outcome(family, outcome, robust=cluster is not None) - k
+        x, weights, offset, n = x.take(keep), weights[keep], offset[keep], len(keep)
+        outcome, sampling = [part[keep] for part in outcome], sampling and sampling.take(keep)
+        strata = None if strata is None else strata[keep]
+    terms = terms or [f"column {j}" for j in range(k)]
+    size = len(coefficient_names(family, terms, levels))
+    dfcom = _check_outcome(family, outcome, levels, robust=sampling is not None) - size
     if dfcom < 1 and not (ridge and n):
         unit = "event" if family == "cox" else "row"
         raise ModelError(
-            f"The model has {k} coefficient(s) and only {dfcom + k} {unit}(s). Use fewer terms or more rows."
+            f"The model has {size:,} coefficient(s) and only {dfcom + size:,} {unit}(s). Use fewer terms or "
+            "more rows."
         )
     if family == "cox":
-        x = x - x[0]  # Unlike the mean, this leaves exact zeros in a constant column.
-        x -= x.mean(axis=0)
-    whitened = Whitened(x, terms or [f"column {j}" for j in range(k)], ridge)
-    z, dfcom = whitened.z, max(dfcom, 1)
+        x = DesignMatrix(centre_in_strata(x.dense, strata))
+        if strata is not None and not ridge and not (varies := to_host(x.dense.any(axis=0))).all():
+            raise ModelError(
+                f"The term {terms[int(np.argmin(varies))]!r} is constant within each stratum, so the "
+                "baseline hazards take its place. Leave it out, or change strata()."
+            )
+    (z, coordinates), dfcom = whiten(x, terms, ridge), max(dfcom, 1)
+    if family in LEVELLED:
+        coordinates = extend_coordinates(family, coordinates, levels)
 
     if family == "gaussian":
-        theta, information, residual = _least_squares(whitened, outcome[0] - offset, weights)
-        squares = float((weights * residual**2).sum()) + theta @ whitened.penalty @ theta
+        theta, information, residual = _least_squares(z, coordinates.penalty, outcome[0] - offset, weights)
+        squares = float((weights * residual**2).sum()) + theta @ coordinates.penalty @ theta
         r_squared = _r_squared(z, outcome[0] - offset, weights, information, squares, dfcom)
         variance = squares / dfcom
     else:
-        likelihood: Likelihood = (
-            Cox(z, outcome[0], outcome[1], weights, offset)
-            if family == "cox"
-            else Glm(family == "binomial", z, outcome[0], weights, offset)
-        )
-        theta, information = maximise(likelihood, whitened, start)
+        likelihood: Likelihood
+        if family == "cox":
+            likelihood = Cox(z.dense, risk_sets(outcome, strata), weights, offset)
+        elif family in LEVELLED:
+            kind = Ordinal if family == "ordinal" else Multinomial
+            likelihood = kind(z, outcome[0], len(levels), weights, offset)
+        else:
+            likelihood = Glm(family == "binomial", z, outcome[0], weights, offset)
+        theta, information = maximise(likelihood, coordinates, start)
         variance, r_squared = 1.0, None
-    root = whitened.back @ np.linalg.inv(np.linalg.cholesky(information)).T * math.sqrt(variance)
-    fit = Fit(whitened.back @ theta, root, dfcom, n, variance, r_squared)
-    if cluster is None:
+    inverse_root = lapack.dtrtri(np.linalg.cholesky(information).T)[0]
+    root = coordinates.back @ inverse_root
+    fit = Fit(coordinates.back @ theta, root * math.sqrt(variance), dfcom, n, variance, r_squared)
+    if sampling is None:
         return fit
-    scores = z * (weights * residual) if family == "gaussian" else likelihood.scores(theta)
-    bread = whitened.back @ np.linalg.inv(information)
-    return _sandwich(fit, bread, group_sums(scores, cluster), 1.0 if family == "cox" else (n - 1) / dfcom)
+    meat, df = sampling.meat(
+        z.scaled(weights * residual) if family == "gaussian" else likelihood.scores(theta)
+    )
+    if sampling.sizes is None and family != "cox":
+        meat *= (n - 1) / dfcom
+    return replace(fit, root=root @ inverse_root.T @ _root(meat), dfcom=min(dfcom, df))
 
 
-def _check_outcome(family: str, outcome: Sequence[Array], robust: bool) -> int:
+def centre_in_strata(x: Array, strata: Array) -> Array:
+    """Subtract each stratum's means, on which a Cox model does not depend. Constants become exact zeros."""
+    if strata is None:
+        x = x - x[0]
+        x -= x.mean(axis=0)
+        return x
+    xp = namespace(x)
+    _, first, codes, sizes = xp.unique(strata, return_index=True, return_inverse=True, return_counts=True)
+    columns = x.T - xp.take(x[first].T, codes, axis=1)
+    columns -= xp.take(group_sums(columns, codes) / sizes, codes, axis=1)
+    return columns.T
+
+
+def _root(matrix: np.ndarray) -> np.ndarray:
+    """Factorise a covariance matrix that may be singular as `root @ root.T`."""
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        sizes, axes = np.linalg.eigh(matrix)
+        return axes * np.sqrt(sizes.clip(0))
+
+
+def _check_outcome(family: str, outcome: Sequence[Array], levels: Sequence[Any], robust: bool) -> int:
     """Refuse values that the family cannot have. Returns the size of the sample: rows, or events for Cox."""
     y = outcome[-1]
     xp = namespace(y)
@@ -122,10 +175,14 @@ def _check_outcome(family: str, outcome: Sequence[Array], robust: bool) -> int:
         refuse(~xp.isfinite(part), part, "The outcome must be finite")
     if family == "gaussian" or not len(y):
         return len(y)
+    if family in LEVELLED:
+        if not (counts := to_host(tally(y.astype("int64"), len(levels)))).all():
+            raise ModelError(f"No row has the outcome {levels[int(np.argmin(counts))]!r}. Merge rare levels.")
+        return len(y)
     if family == "poisson":
         refuse(y < 0, y, "A Poisson outcome must not be negative")
         if not robust:
-            refuse(y != xp.floor(y), y, "Without cluster=, a Poisson outcome must be a whole number")
+            refuse(y != xp.floor(y), y, "Without robust=True, a Poisson outcome must be a whole number")
     else:
         refuse((y != 0) & (y != 1), y, "An event must be 0 or 1, or a comparison like I(status == 2)")
     events = int((y > 0).sum())
@@ -135,19 +192,22 @@ def _check_outcome(family: str, outcome: Sequence[Array], robust: bool) -> int:
         )
     if family != "cox":
         return len(y)
-    refuse(outcome[0] < 0, outcome[0], "A survival time must not be negative")
+    if len(outcome) == 3:
+        refuse(outcome[1] <= outcome[0], outcome[1], "A stop time must lie after its start time")
+    else:
+        refuse(outcome[0] < 0, outcome[0], "A survival time must not be negative")
     return events
 
 
-def _least_squares(whitened: Whitened, y: Array, weights: Array) -> tuple[np.ndarray, np.ndarray, Array]:
-    """Theta, the information at unit variance, and the residuals."""
-    xp, z = namespace(y), whitened.z
-    weighted = z * weights
-    information = to_host(weighted @ z.T) + whitened.penalty
-    theta, residual = np.zeros(len(z)), y
+def _least_squares(
+    z: DesignMatrix, penalty: np.ndarray, y: Array, weights: Array
+) -> tuple[np.ndarray, np.ndarray, Array]:
+    """Compute theta, the information at unit variance, and the residuals."""
+    xp, information = namespace(y), z.gram(weights) + penalty
+    theta, residual = np.zeros(len(information)), y
     for _ in range(2):  # The second pass mends the rounding of the first, for an outcome far from zero.
-        theta = theta + np.linalg.solve(information, to_host(weighted @ residual) - whitened.penalty @ theta)
-        residual = y - xp.asarray(theta) @ z
+        theta = theta + lapack.dposv(information, z.sums(weights * residual) - penalty @ theta)[1]
+        residual = y - z.times(theta)
     if not float(xp.abs(residual).max()) > 1e-14 * float(xp.abs(y).max()):
         raise ModelError(
             "The outcome is constant or an exact function of the terms, so there is no error to estimate. "
@@ -157,22 +217,11 @@ def _least_squares(whitened: Whitened, y: Array, weights: Array) -> tuple[np.nda
 
 
 def _r_squared(
-    z: Array, y: Array, weights: Array, information: np.ndarray, squares: float, dfcom: int
+    z: DesignMatrix, y: Array, weights: Array, information: np.ndarray, squares: float, dfcom: int
 ) -> tuple[float, float]:
-    """R² and adjusted R²: about the mean if the terms span a constant, and otherwise about zero."""
-    total_weight, sums = float(weights.sum()), to_host(z @ weights)
-    centred = bool(sums @ np.linalg.solve(information, sums) > (1 - 1e-9) * total_weight)
+    """Compute R² and adjusted R²: about the mean if the terms span a constant, and otherwise about zero."""
+    total_weight, sums = float(weights.sum()), z.sums(weights)
+    centred = bool(sums @ lapack.dposv(information, sums)[1] > (1 - 1e-9) * total_weight)
     centre = float((weights * y).sum()) / total_weight if centred else 0.0
     unexplained = squares / float((weights * (y - centre) ** 2).sum())
     return 1 - unexplained, 1 - unexplained * (len(y) - centred) / dfcom
-
-
-def _sandwich(fit: Fit, bread: np.ndarray, scores: Array, correction: float) -> Fit:
-    """The fit with Liang and Zeger's (1986) covariance, from the k x G sums of the scores in each cluster."""
-    clusters = scores.shape[1]
-    if clusters < 2:
-        raise ModelError(
-            "cluster= needs at least two clusters in these rows. Leave it out, or use another column."
-        )
-    sizes, axes = np.linalg.eigh(to_host(scores @ scores.T) * correction * clusters / (clusters - 1))
-    return replace(fit, root=bread @ axes * np.sqrt(sizes.clip(0)), dfcom=min(fit.dfcom, clusters - 1))

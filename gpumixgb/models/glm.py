@@ -1,42 +1,50 @@
 """The likelihoods of logistic and Poisson regression."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.device import Array, namespace
+from gpumixgb.models.matrix import DesignMatrix
 
 
 @dataclass(frozen=True)
 class Glm:
-    """A logistic model, or else a Poisson one, of `y` on the whitened k x n matrix `z`."""
+    """A logistic model, or else a Poisson one, of `y` on the whitened matrix `z`.
+
+    The value, the gradient and the information are sums over rows, so those of several blocks add up.
+    """
 
     logistic: bool
-    z: Array
+    z: DesignMatrix
     y: Array
     weights: Array
     offset: Array
 
     def start(self) -> np.ndarray:
-        xp = namespace(self.z)
+        xp = namespace(self.y)
         link = 4 * self.y - 2 if self.logistic else xp.log(self.y + 0.5)
-        return to_host(self.z @ (link - self.offset)) / len(self.y)
+        sums = self.z.sums(link - self.offset)
+        if self.z.sparse is None:
+            return sums / len(self.y)
+        return np.linalg.solve(self.z.gram(xp.ones(len(self.y))), sums)  # Sparse columns are not orthogonal.
 
     def derivatives(self, theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         value, residual, variance = self._rows(theta)
         return (
             float((self.weights * value).sum()),
-            to_host(self.z @ (self.weights * residual)),
-            to_host((self.z * (self.weights * variance)) @ self.z.T),
+            self.z.sums(self.weights * residual),
+            self.z.gram(self.weights * variance),
         )
 
-    def scores(self, theta: np.ndarray) -> Array:
-        return self.z * (self.weights * self._rows(theta)[1])
+    def scores(self, theta: np.ndarray) -> Any:
+        return self.z.scaled(self.weights * self._rows(theta)[1])
 
     def _rows(self, theta: np.ndarray) -> tuple[Array, Array, Array]:
-        """Each row's log-likelihood, residual and variance."""
-        xp = namespace(self.z)
-        eta = xp.asarray(theta) @ self.z + self.offset
+        """Compute each row's log-likelihood, residual and variance."""
+        xp = namespace(self.y)
+        eta = self.z.times(theta) + self.offset
         if not self.logistic:
             mean = xp.exp(eta)
             return self.y * eta - mean, self.y - mean, mean

@@ -1,12 +1,12 @@
 """Newton's method with step halving. For a generalised linear model it is IRLS."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from scipy.linalg import lapack
 
-from gpumixgb.device import Array
 from gpumixgb.errors import ModelError
-from gpumixgb.models.whitening import Whitened
+from gpumixgb.models.whitening import Coordinates, first_dependent
 
 _ITERATIONS = 100
 _HALVINGS = 40
@@ -18,41 +18,41 @@ class Likelihood(Protocol):
     """A concave log-likelihood of the whitened coefficients theta, which live on the host."""
 
     def start(self) -> np.ndarray:
-        """A first guess."""
+        """Make a first guess."""
 
     def derivatives(self, theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The value, the gradient and the information matrix."""
+        """Compute the value, the gradient and the information matrix."""
 
-    def scores(self, theta: np.ndarray) -> Array:
-        """Each row's share of the gradient, k x n."""
+    def scores(self, theta: np.ndarray) -> Any:
+        """Compute each row's share of the gradient: a dense or sparse n x k matrix."""
 
 
 def maximise(
-    likelihood: Likelihood, whitened: Whitened, start: np.ndarray | None
+    likelihood: Likelihood, coordinates: Coordinates, start: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The maximum of the penalised likelihood, and the information there. A poor `start` is abandoned."""
+    """Find the penalised likelihood's maximum, and the information there. A poor `start` is abandoned."""
 
     def penalised(theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         value, gradient, information = likelihood.derivatives(theta)
-        pull = whitened.penalty @ theta
+        pull = coordinates.penalty @ theta
         usable = np.isfinite(value) and np.isfinite(information).all()
         return (
             value - theta @ pull / 2 if usable else -np.inf,
             gradient - pull,
-            information + whitened.penalty,
+            information + coordinates.penalty,
         )
 
-    theta = likelihood.start() if start is None else whitened.forth @ start
+    theta = likelihood.start() if start is None else coordinates.forth @ start
     value, gradient, information = penalised(theta)
     direction, steepest = np.ones(len(theta)), 0.0
     for _ in range(_ITERATIONS if np.isfinite(value) else 0):
-        curvature, axes = np.linalg.eigh(information)
-        steepest = max(steepest, curvature[-1])
-        if curvature[0] <= _FLAT * steepest:
-            flat = axes[:, curvature <= _FLAT * steepest]
+        steepest = max(steepest, information.diagonal().max())
+        if first_dependent(information, _FLAT * steepest) is not None:
+            curvature, axes = np.linalg.eigh(information)
+            flat = axes[:, curvature <= max(_FLAT * steepest, curvature[0])]
             direction = flat @ (flat.T @ direction)
             break
-        direction = axes @ (axes.T @ gradient / curvature)
+        direction = lapack.dposv(information, gradient)[1]
         if np.abs(direction).max() < _TOLERANCE:
             return theta + direction, information
         for halving in range(_HALVINGS):
@@ -64,8 +64,9 @@ def maximise(
             break
         theta, (value, gradient, information) = trial, reached
     if start is not None:
-        return maximise(likelihood, whitened, None)
+        return maximise(likelihood, coordinates, None)
     raise ModelError(
-        f"The model has no finite estimate for {whitened.terms_along(direction)}: the outcome is predicted "
-        "perfectly in some rows (separation). Merge rare levels, check for outliers, or leave the term out."
+        f"The model has no finite estimate for {coordinates.terms_along(direction)}: the outcome is "
+        "predicted perfectly in some rows (separation). Merge rare levels, check for outliers, or leave the "
+        "term out."
     )
