@@ -1,6 +1,7 @@
 """Checkpoints, interruptions, memory, and a real local cluster."""
 
 import gc
+import json
 import os
 import pickle
 import signal
@@ -9,6 +10,8 @@ import sys
 import threading
 import time
 import tracemalloc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 
 import numpy as np
@@ -16,7 +19,7 @@ import pandas as pd
 import pytest
 import xgboost
 from tables import linear, mixed, quick
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import gpumixgb as gm
 from gpumixgb.device import Device
@@ -93,13 +96,18 @@ def test_one_chain_starts_again_beside_a_finished_one(tmp_path, device, chain):
     assert_same(quick(mixed(), device, checkpoint=tmp_path), first)
 
 
-def test_a_killed_process_resumes(tmp_path):
+def test_a_process_holds_its_folder_until_it_is_killed_and_then_resumes(tmp_path):
     options = {"m": 2, "maxit": 12, "seed": 1, "device": "cpu"}
     code = f"import gpumixgb as g; g.impute(g.example_table(), checkpoint={str(tmp_path)!r}, **{options})"
     with subprocess.Popen([sys.executable, "-c", code]) as process:
         while process.poll() is None and not list(tmp_path.glob("*.npz")):
             time.sleep(0.01)
-        process.kill()
+        process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(gm.InputError, match="in use by another run"):
+                gm.impute(gm.example_table(), checkpoint=tmp_path, **options)
+        finally:
+            process.kill()
     assert process.returncode == -signal.SIGKILL
     assert_same(
         gm.impute(gm.example_table(), checkpoint=tmp_path, **options),
@@ -134,6 +142,115 @@ def test_other_files_and_damaged_states_are_refused(tmp_path):
     state.write_bytes(state.read_bytes()[:-40])
     with pytest.raises(gm.InputError, match=r"chain1\.npz' is damaged"):
         quick(mixed(), checkpoint=tmp_path / "run")
+
+
+def test_a_second_run_on_a_folder_is_refused_at_once(tmp_path, monkeypatch, rounds):
+    save, refusals = Checkpoint.save, []
+
+    def save_and_compete(*arguments):  # This runs in a chain's thread.
+        save(*arguments)
+        trained = len(rounds)
+        with pytest.raises(gm.InputError, match="in use by another run"):
+            quick(mixed(), checkpoint=tmp_path)
+        refusals.append(len(rounds) == trained)
+
+    monkeypatch.setattr(Checkpoint, "save", save_and_compete)
+    assert_same(quick(mixed(), checkpoint=tmp_path), quick(mixed()))
+    assert refusals == [True, True]
+
+
+def test_a_folder_with_only_a_systems_files_is_used(tmp_path):
+    for name in ".DS_Store", "._run", "Thumbs.db", "desktop.ini":
+        (tmp_path / name).write_bytes(b"x")
+    (tmp_path / "lost+found").mkdir()
+    assert_same(quick(mixed(), checkpoint=tmp_path), quick(mixed()))
+    assert (tmp_path / ".DS_Store").exists()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda moments, first, *rest: (moments, first[1:], *rest),
+        lambda moments, first, *rest: (moments, first[None], *rest),
+        lambda moments, first, *rest: (moments, *rest),
+        lambda moments, first, *rest: (moments, first + 120, *rest),
+        lambda moments, first, *rest: (moments, -1 - first, *rest),
+        lambda moments, first, *rest: (moments, first * np.nan, *rest),
+        lambda moments, first, *rest: (moments, first.astype(str), *rest),
+        lambda moments, *cells: (moments, *(column + 0.5 for column in cells)),
+        lambda moments, *cells: (moments, *(np.arange(len(column)) for column in cells)),
+        lambda moments, *cells: (moments[:0], *cells),
+        lambda moments, *cells: (moments.sum(), *cells),
+        lambda moments, *cells: (np.tile(moments, (99, 1, 1)), *cells),
+        lambda *arrays: (),
+    ],
+)
+def test_a_state_that_no_run_could_have_saved_is_refused(tmp_path, damage):
+    options = {"method": "sample", "m": 1, "checkpoint": tmp_path}
+    gm.impute(mixed(), **options)
+    with np.load(path := tmp_path / "part0-chain0.npz") as stored:
+        arrays = [stored[name] for name in stored if name.startswith("arr_")]
+    np.savez(path, *damage(*arrays))
+    with pytest.raises(gm.InputError, match=r"chain0\.npz' is damaged"):
+        gm.impute(mixed(), **options)
+
+
+def test_a_changed_byte_is_refused_or_harmless(tmp_path):
+    table, rng = linear(30)[0], np.random.default_rng(0)
+    options = {"method": "sample", "m": 2, "checkpoint": tmp_path}
+    expected, refused = gm.impute(table, **options).long(), 0
+    for path in tmp_path / "run.json", tmp_path / "part0-chain0.npz":
+        sound = path.read_bytes()
+        for place in rng.integers(len(sound), size=60):
+            path.write_bytes(
+                sound[:place] + bytes([sound[place] ^ 1 << rng.integers(8)]) + sound[place + 1 :]
+            )
+            try:
+                assert gm.impute(table, **options).long().equals(expected)
+            except gm.InputError:
+                refused += 1
+        path.write_bytes(sound)
+    assert refused > 60
+    (tmp_path / "part0-chain1.npz").write_bytes(sound)
+    with pytest.raises(gm.InputError, match=r"chain1\.npz' is damaged"):
+        gm.impute(table, **options)
+
+
+@pytest.mark.parametrize("text", ["", "[]", "null", '{"seed": "1"}', '{"seed": -1}', '{"table": null}'])
+def test_a_damaged_index_is_named(tmp_path, text):
+    gm.impute(mixed(), method="sample", checkpoint=tmp_path)
+    index = tmp_path / "run.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | json.loads(text)) if ":" in text else text)
+    with pytest.raises(gm.InputError, match=r"damaged run\.json"):
+        gm.impute(mixed(), method="sample", checkpoint=tmp_path)
+
+
+@pytest.mark.parametrize("call", ["impute", "transform", "rf", "missranger"])
+def test_calls_in_threads_leave_the_process_as_it_was(call):
+    table = linear(300)[0]
+    model, array = gm.Imputer(m=1, maxit=1, nrounds=2, device="cpu").fit(table.to_numpy()), table.to_numpy()
+
+    def work(number):
+        if call == "transform":
+            return [model.transform(array[:50]) for _ in range(10)]
+        if call == "impute":
+            return quick(mixed(), xgb_params={"max_depth": 2}, analysis="y ~ x" if number % 2 else None)
+        return quick(table, method=call)
+
+    def state():
+        limits = {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
+        return limits, list(warnings.filters), warnings.showwarning, xgboost.get_config(), np.geterr()
+
+    work(1)  # Libraries add filters as they are imported.
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        with threadpool_limits(2), ThreadPoolExecutor(4) as pool:
+            before = state()
+            list(pool.map(work, range(8)))
+            assert state() == before
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_ctrl_c_stops_in_the_middle_of_a_fit(device, monkeypatch):
@@ -235,3 +352,55 @@ def test_a_worker_killed_mid_run_changes_nothing(client):
     killer.join()
     assert killed
     assert_same(imp, gm.impute(gm.example_table(), **options))
+
+
+def threaded_cluster(workers, threads):
+    """Start a cluster inside this process, so that a test can watch its workers."""
+    from distributed import LocalCluster
+
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=threads,
+        processes=False,
+        protocol="tcp://",
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+    )
+
+
+def test_each_worker_sets_up_once_and_runs_its_chains_side_by_side(device, monkeypatch):
+    from distributed import get_worker
+
+    from gpumixgb.engine import run
+
+    open_part, run_chain, workers, together = run.open_part, run.Chain.run, [], threading.Barrier(4)
+
+    def wait_for_all(*arguments):
+        together.wait(timeout=60)
+        run_chain(*arguments)
+
+    monkeypatch.setattr(run, "open_part", lambda *args: workers.append(get_worker().name) or open_part(*args))
+    monkeypatch.setattr(run.Chain, "run", wait_for_all)
+    with threaded_cluster(2, 2) as cluster, cluster.get_client() as client:
+        quick(linear(20_000)[0], device, m=4, client=client)
+    assert sorted(workers) == [0, 1]
+
+
+def test_a_lost_scheduler_is_named_and_its_iterations_are_kept(tmp_path, monkeypatch):
+    import dask
+
+    options, save = {"m": 1, "maxit": 60, "method": "norm", "seed": 1, "device": "cpu"}, Checkpoint.save
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+        threaded_cluster(1, 1) as cluster,
+        cluster.get_client() as client,
+    ):
+        with monkeypatch.context() as patch, pytest.raises(gm.InputError, match="scheduler is lost"):
+            patch.setattr(
+                Checkpoint, "save", lambda *args: (save(*args), cluster.sync(cluster.scheduler.close))
+            )
+            gm.impute(mixed(), client=client, checkpoint=tmp_path, **options)
+        with pytest.raises(gm.InputError, match="scheduler is lost"):
+            gm.impute(mixed(), client=client, **options)
+    assert 0 < len(np.load(tmp_path / "part0-chain0.npz")["arr_0"]) < 60
+    assert_same(gm.impute(mixed(), checkpoint=tmp_path, **options), gm.impute(mixed(), **options))

@@ -1,7 +1,7 @@
 """A whole run: from a table and options to finished chains, and from those to completed columns."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -80,8 +80,9 @@ class Result:
 
 def prepare(table: Table, options: Options) -> Setup:
     """Check everything, and train nothing. With a cluster, the setup stays where the table is."""
-    if options.checkpoint is not None and options.seed is None:
-        options = replace(options, seed=Checkpoint(options.checkpoint).seed)
+    if options.checkpoint is not None:
+        with Checkpoint(options.checkpoint) as checkpoint:
+            options = replace(options, seed=checkpoint.seed if options.seed is None else options.seed)
     device = (
         choose(options.device, table.device, table.n_rows * len(table.names))
         if options.client is None
@@ -96,14 +97,14 @@ def prepare(table: Table, options: Options) -> Setup:
 def complete(setup: Setup, for_new_rows: bool = False) -> Result:
     """Run all chains, with the setup's device current. `for_new_rows` is for a model that is kept."""
     options, client = setup.options, setup.options.client
-    checkpoint = None if options.checkpoint is None else Checkpoint(options.checkpoint)
-    device = setup.device.name if client is None else device_of(client, options.device)
-    if options.nrounds == "cv":
-        choose_rounds = partial(cross_validated_rounds, for_new_rows=for_new_rows)
-        setup.set_rounds(
-            choose_rounds(setup) if client is None else call_on(client, device, setup, choose_rounds)
-        )
-    return _finish(setup, checkpoint.resume(setup, device) if checkpoint else {}, device, checkpoint)
+    with nullcontext() if options.checkpoint is None else Checkpoint(options.checkpoint) as checkpoint:
+        device = setup.device.name if client is None else device_of(client, options.device)
+        if options.nrounds == "cv":
+            choose_rounds = partial(cross_validated_rounds, for_new_rows=for_new_rows)
+            setup.set_rounds(
+                choose_rounds(setup) if client is None else call_on(client, device, setup, choose_rounds)
+            )
+        return _finish(setup, checkpoint.resume(setup, device) if checkpoint else {}, device, checkpoint)
 
 
 def _finish(
