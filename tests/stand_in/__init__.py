@@ -59,5 +59,5 @@ def _restore_module(name, module):
 def _forget_devices():
     """Clear what gpumixgb has cached about the GPUs."""
     for value in vars(sys.modules.get("gpumixgb.device", sys)).values():
-        if hasattr(value, "cache_clear"):
+        if hasattr(type(value), "cache_clear"):
             value.cache_clear()
