@@ -20,7 +20,10 @@ HAS_STAND_IN = bool(NO_GPU and find_spec("cupy"))
 # Outside CI, a test or a test file that imports one of these while it is absent is skipped.
 OPTIONAL_PACKAGES = {"dask", "distributed", "polars", "psutil", "pyreadstat", "python_calamine", "xlsxwriter"}
 # These tests need files or programs that CI lacks.
-MAY_SKIP_IN_CI = ("tests/test_pool_oracle.py::", "tests/test_cli_original.py::")
+MAY_SKIP_IN_CI = (
+    "tests/test_pool_oracle.py::",
+    "tests/test_cli_original.py::test_mice_reads_the_file_and_pools_alike",
+)
 
 
 def pytest_addoption(parser):
@@ -53,19 +56,19 @@ def pytest_runtest_setup(item):
 
 
 @contextmanager
-def _skipping_absent_packages():
+def _skipping_absent_packages(node):
     try:
         yield
     except (ModuleNotFoundError, pytest.Collector.CollectError) as error:
         package = (getattr(error.__cause__ or error, "name", None) or "").partition(".")[0]
         if package not in OPTIONAL_PACKAGES or find_spec(package):
             raise
-        pytest.skip(f"{package} is not installed", allow_module_level=True)
+        pytest.skip(f"{node.name} needs {package}, which is not installed", allow_module_level=True)
 
 
 class Module(pytest.Module):
     def collect(self):
-        with _skipping_absent_packages():
+        with _skipping_absent_packages(self):
             return super().collect()
 
 
@@ -74,8 +77,8 @@ def pytest_pycollect_makemodule(module_path, parent):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    with _skipping_absent_packages():
+def pytest_runtest_call(item):
+    with _skipping_absent_packages(item):
         return (yield)
 
 
