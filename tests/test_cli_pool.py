@@ -66,6 +66,8 @@ def test_odds_ratios(path, tmp_path):
         (["y ~ x", "--categorical", "grade"], "'grade'"),
         (["y ~ x", "--test", "z", "-o", "table.csv"], "no term 'z'"),
         (["y ~ x", "-o", "long.csv"], "is the input"),
+        (["y ~ x", "--contrast", "x + z"], "sum of terms"),
+        (["y ~ x", "--exponentiate"], "family="),
     ],
 )
 def test_an_error_is_one_message_and_writes_nothing(path, monkeypatch, arguments, message):
@@ -80,3 +82,60 @@ def test_the_example_s_slopes_are_found():
     imp = gm.impute(gm.example_table(), seed=1, maxit=2, device="cpu")
     table = imp.pool("pressure ~ age + bmi + smoker").table
     assert (abs(table.estimate - [70, 0.4, 1.2, 6]) < 3 * table.std_error).all()
+
+
+def test_a_survey_with_contrasts_margins_and_predictions(long, path, tmp_path):
+    rows, output = tmp_path / "rows.csv", tmp_path / "table.csv"
+    rows.write_text("x,stage\n0.5,10\n-1,1\n")
+    result = pool(
+        *(
+            path,
+            "high ~ x + stage",
+            "--family",
+            "binomial",
+            "--assign",
+            "high=y > 0",
+            "--categorical",
+            "stage",
+        ),
+        *(
+            "--weights",
+            "w",
+            "--cluster",
+            "site",
+            "--strata",
+            "sick",
+            "--margins",
+            "x,stage",
+            "--predict",
+            rows,
+        ),
+        *(
+            "--contrast",
+            "stage[T.10] - stage[T.2]",
+            "--contrast",
+            "-2.5 * x",
+            "-o",
+            output,
+            "--device",
+            "cpu",
+        ),
+    )
+    imp = gm.Imputations.from_long(long.astype({"stage": "category"}), "cpu").assign(high="y > 0")
+    fit = imp.pool("high ~ x + stage", "binomial", weights="w", cluster="site", strata="sick")
+    written = pd.read_csv(output, index_col=["kind", "term"])[
+        ["estimate", "std_error", "conf_low", "conf_high"]
+    ]
+    contrasts = [fit.contrast({"stage[T.10]": 1, "stage[T.2]": -1}), fit.contrast({"x": -2.5})]
+    np.testing.assert_allclose(written.loc["contrast"], pd.concat(contrasts))
+    np.testing.assert_allclose(written.loc["margin"], pd.concat([fit.margins("x"), fit.margins("stage")]))
+    np.testing.assert_allclose(written.loc["prediction"], fit.predict(pd.read_csv(rows)))
+    assert "row 2" in result.stdout and "Event: high, in" in result.stdout
+
+
+def test_levels_and_model_based_errors(path, tmp_path):
+    (rows := tmp_path / "rows.csv").write_text("x\n0\n1\n")
+    options = [path, "stage ~ x", "--family", "ordinal", "--weights", "w", "--predict", rows]
+    robust, plain = pool(*options).stdout, pool(*options, "--no-robust").stdout
+    assert "Sandwich errors" in robust and "Sandwich errors" not in plain
+    assert "2|10" in plain and "row 2 (10)" in plain

@@ -115,7 +115,7 @@ def test_weighted_cox_with_ties_follows_the_definition(device):
     found, gradient, _ = cox.derivatives(beta)
     assert found == pytest.approx(value)
     np.testing.assert_allclose(gradient, scores.sum(axis=0))
-    np.testing.assert_allclose(to_host(cox.scores(beta)), scores, atol=1e-12)
+    np.testing.assert_allclose(to_host(cox.scores(beta).dense), scores, atol=1e-12)
 
 
 def test_cumulative_hazard_follows_breslows_definition(device):

@@ -55,7 +55,7 @@ def assert_pools_like(ours, fits):
 
 
 def test_linear_model(imp, tables):
-    ours = imp.pool("y ~ x * g", weights="w")
+    ours = imp.pool("y ~ x * g", weights="w", robust=False)
     theirs = assert_pools_like(ours, [smf.wls("y ~ x * g", t, weights=t.w).fit() for t in tables])
     assert vars(ours.test("x:g")) == pytest.approx(vars(theirs.test(["x:g[T.b]", "x:g[T.c]"])))
     assert vars(ours.r_squared(adjusted=True)) == pytest.approx(vars(theirs.r_squared(adjusted=True)))
@@ -97,7 +97,7 @@ def test_a_subset_as_a_column_an_array_or_weights(imp, tables, device):
     fits = [smf.ols("y ~ x", table[dead]).fit() for table in tables]
     for option in ("subset", "weights"):
         for given in ("dead", dead, dead.tolist(), put(dead.to_numpy())):
-            assert_pools_like(imp.pool("y ~ x", **{option: given}), fits)
+            assert_pools_like(imp.pool("y ~ x", robust=False, **{option: given}), fits)
 
 
 @pytest.mark.cudf

@@ -1,75 +1,90 @@
-"""Agreement with R's mice 3.19. GPUMIXGB_REFERENCE names a folder whose `oracle/` holds mice's results."""
+"""Agreement with R on made-up tables. reference/pooling.R wrote both the tables and R's results."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import gpumixgb as gm
 
-FOLDER = os.environ.get("GPUMIXGB_REFERENCE", "")
-pytestmark = [
-    pytest.mark.skipif(not FOLDER, reason="GPUMIXGB_REFERENCE is not set"),
-    pytest.mark.parametrize(
-        ("study", "model"),
-        [
-            ("nhanes2", "linear"),
-            ("nhanes2", "logistic"),
-            ("nwts", "linear"),
-            ("nwts", "logistic"),
-            ("nwts", "cox"),
-        ],
-    ),
-]
+FOLDER = Path(__file__).parent / "reference"
+R = {name: np.array(numbers) for name, numbers in json.loads((FOLDER / "pooling.json").read_text()).items()}
+SURVEY = {"weights": "w", "cluster": "psu", "strata": "stratum"}
+MODELS = {
+    "linear": ("y ~ x * g", "gaussian", {}),
+    "logistic": ("sick ~ x * g", "binomial", {}),
+    "poisson": ("visits ~ x + g + offset(log(time))", "poisson", {}),
+    "ordinal": ("grade ~ x + g", "ordinal", {}),
+    "multinomial": ("grade ~ x + g", "multinomial", {}),
+    "cox": ("Surv(time, dead) ~ x + g", "cox", {}),
+    "cox_strata": ("Surv(time, dead) ~ x + g + strata(site)", "cox", {}),
+    "cox_entry": ("Surv(start, stop, dead) ~ x + g + strata(site)", "cox", {}),
+    "cox_entry_only": ("Surv(start, stop, dead) ~ x + g", "cox", {}),
+    "inverse_variances": ("y ~ x + g", "gaussian", {"weights": "w", "robust": False}),
+    "weights": ("sick ~ x + g", "binomial", {"weights": "w"}),
+    "survey_linear": ("y ~ x + g", "gaussian", SURVEY),
+    "survey_logistic": ("sick ~ x + g", "binomial", SURVEY),
+    "survey_poisson": ("visits ~ x + g", "poisson", SURVEY),
+    "survey_cox": ("Surv(start, stop, dead) ~ x + g + strata(site)", "cox", SURVEY),
+    "survey_ordinal": ("grade ~ x + g", "ordinal", SURVEY),
+    "survey_domain": ("y ~ x", "gaussian", SURVEY | {"subset": "psu != 2 and time > 1"}),
+    "survey_no_clusters": ("y ~ x", "gaussian", {"weights": "w", "strata": "stratum"}),
+    "survey_no_strata": ("y ~ x", "gaussian", {"weights": "w", "cluster": "clinic"}),
+    "robust": ("y ~ x * g", "gaussian", {"robust": True}),
+    "clusters": ("sick ~ x * g", "binomial", {"cluster": "clinic"}),
+}
+INTERVAL = ["estimate", "std_error", "conf_low", "conf_high"]
+GRID = pd.DataFrame({"x": [-1, 0.5] * 3, "g": list("aabbcc")})
 
 
-def reference(study):
-    return json.loads(Path(FOLDER, "oracle", f"{study}.json").read_text())
+@pytest.fixture(scope="module")
+def fit(device):
+    imp = gm.Imputations.from_long(pd.read_csv(FOLDER / "pooling.csv"), device=device)
+    return lambda name: imp.pool(*MODELS[name][:2], **MODELS[name][2])
 
 
-def from_arrays(expected, dfcom):
-    fits = expected["per_imputation"]
-    return gm.pool(estimates=fits["coef"], covariances=fits["vcov"], dfcom=dfcom)
+def assert_close(ours, theirs):
+    np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)
 
 
-def assert_table(fit, expected, tolerance):
-    table = pd.DataFrame(expected["pooled"]).rename(columns=lambda name: name.replace(".", "_"))
-    ours = fit.table.drop(columns="mc_error").rename(columns={"lambda_": "lambda"})
-    np.testing.assert_allclose(ours, table[ours.columns], rtol=tolerance)
+@pytest.mark.parametrize("name", MODELS)
+def test_pooled_models_equal_r(name, fit):
+    whole = ["estimate", "std_error", "df", "p_value", "conf_low", "conf_high", "fmi"]
+    assert_close(fit(name).table[whole if R[name].shape[1] == 7 else INTERVAL], R[name])
 
 
-def assert_d1(fit, results, model, variant, tolerance):
-    if d1 := results.get(f"D1_{model}"):
-        kept = ["(Intercept)", *d1["reduced"].partition("~ ")[2].split(" + ")]
-        theirs = results[model]["per_imputation"]["terms"]
-        test = fit.test(
-            [t for t, name in zip(fit.terms, theirs, strict=True) if name.removesuffix("yes") not in kept]
-        )
-        expected = [d1[variant][name] for name in ("F", "df1", "df2", "p.value", "riv")]
-        np.testing.assert_allclose(list(vars(test).values()), expected, rtol=tolerance)
+def test_d1_and_r_squared_equal_mice(fit):
+    test = fit("linear").test(["g", "x:g"])
+    assert_close([test.statistic, test.df1, test.df2, test.p_value, test.riv], R["d1"])
+    assert_close(list(vars(fit("linear").r_squared()).values()), R["r_squared"])
 
 
-def test_pooling_equals_mice(study, model):
-    results = reference(study)
-    fit = from_arrays(results[model], results[model]["pooled"][0]["dfcom"])
-    assert_table(fit, results[model], 1e-8)
-    assert_d1(fit, results, model, "default", 1e-8)
-    assert_d1(from_arrays(results[model], None), results, model, "dfcom_infinite", 1e-8)
+def test_predictions_and_contrasts_equal_emmeans(fit):
+    assert_close(fit("linear").predict(GRID), R["predict_linear"])
+    expected = expit(R["predict_logit"])
+    expected[:, 1] = R["predict_logit"][:, 1] * expected[:, 0] * (1 - expected[:, 0])
+    assert_close(fit("logistic").predict(GRID), expected)
+    assert_close(fit("cox").contrast({"g[T.b]": 1, "g[T.c]": -1}), R["contrast"])
 
 
-def test_our_fits_equal_mice(study, model, device):
-    results, long = reference(study), pd.read_csv(next(Path(FOLDER, "oracle").glob(f"{study}_long.csv*")))
-    family = "binomial" if model == "logistic" else "gaussian"
-    fit = gm.Imputations.from_long(long, device=device).pool(results[model]["formula"], family=family)
-    assert fit.dfcom == results[model]["pooled"][0]["dfcom"]
-    assert_table(fit, results[model], 1e-5)
-    assert_d1(fit, results, model, "default", 1e-5)
-    for name in ["r2", "adjusted"] if model == "linear" else []:
-        ours, theirs = fit.r_squared(adjusted=name == "adjusted"), results["r_squared"][name]
-        # mice squares a negative lower limit of the correlation, where ours stops at zero.
-        crosses = 2 * np.arctanh(theirs["est"] ** 0.5) < np.arctanh(theirs["hi95"] ** 0.5)
-        expected = [theirs["est"], 0 if crosses else theirs["lo95"], theirs["hi95"], theirs["fmi"]]
-        np.testing.assert_allclose(list(vars(ours).values()), expected, rtol=1e-8)
+@pytest.mark.parametrize("name", ["ordinal", "multinomial"])
+def test_probabilities_of_levels_equal_r(name, fit):
+    assert_close(fit(name).predict(GRID)[INTERVAL[:2]], R[f"predict_{name}"])
+
+
+@pytest.mark.parametrize("kind", ["", "_strata", "_entry"])
+def test_survival_equals_survfit(kind, fit):
+    rows = {"x": [-1, 0.5, 0], "g": list("abc"), "site": [3, 1, 2], "time": [2, 4.5, 7]}
+    ours = fit(f"cox{kind}").predict(rows | {"start": [0, 1, 2.5], "stop": [3, 4.5, 8]})
+    log_hazard, error, low, high = R[f"hazard{kind}"].T
+    survival, low, high = np.exp(-np.exp([log_hazard, high, low]))
+    assert_close(ours, np.c_[survival, error * survival * np.exp(log_hazard), low, high])
+
+
+@pytest.mark.parametrize("name", ["logistic", "poisson", "ordinal", "multinomial", "survey"])
+def test_margins_equal_r(name, fit):
+    pooled = fit("survey_logistic" if name == "survey" else name)
+    assert_close(pd.concat([pooled.margins("x"), pooled.margins("g")]), R[f"margins_{name}"])

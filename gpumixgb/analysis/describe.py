@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,7 @@ def describe(
     completions = completed.completions
     require_several(completions.m)
     inherits = isinstance(cluster, str) and cluster == "auto"
-    rows = Rows(list(completions.names), cache(completed.read), None, weights, None if inherits else cluster)
+    rows = Rows(completed, weights=weights, cluster=None if inherits else cluster)
     unlisted = [by, *rows.columns, *completed.passed_through]
     if inherits:
         cluster = None if completed.settings.get("cluster") == by else completed.settings.get("cluster")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpumixgb.analysis.foreign import read_fit
 from gpumixgb.analysis.result import Pooled
 from gpumixgb.analysis.rules import require_several
 from gpumixgb.device import to_host
@@ -29,70 +30,63 @@ def pool(
     Parameters
     ----------
     fits
-        One fitted model for each table, with `params` and `cov_params()` as in statsmodels. Terms are matched
-        by name.
+        One fitted model for each table, with `params` and `cov_params()` as in statsmodels, or the
+        results of its `get_margeff()`. Terms are matched by name. A mixed model gives its fixed effects.
     estimates, covariances
         In place of `fits`: arrays of m x k and m x k x k, or m estimates and m variances of one quantity.
     dfcom
         The degrees of freedom without gaps. By default the least among the fits (events less coefficients
-        for a Cox model), and infinite for arrays.
+        for a Cox model, and at most clusters less one), and infinite for arrays.
     terms
         Names for the k coefficients. By default their labels, or else 0 to k - 1.
+
+    Returns
+    -------
+    Pooled
+        The pooled table, with its tests and contrasts.
+
+    Examples
+    --------
+    >>> import gpumixgb as gm
+    >>> gm.pool(estimates=[1.0, 1.5, 0.5], covariances=[0.04] * 3, terms="mean").table.estimate.tolist()
+    [1.0]
     """
     if (estimates is None, covariances is None) != (fits is not None,) * 2:
         raise InputError("Give either a list of fits, or both estimates= and covariances=.")
     if dfcom is not None and not (isinstance(dfcom, Real) and dfcom > 0):
         raise InputError(f"dfcom must be a positive number or None, not {dfcom!r}.")
-    r_squared = []
+    read = []
     if fits is not None:
-        fits = _checked(fits)
-        estimates, covariances = [_params(fit) for fit in fits], [fit.cov_params() for fit in fits]
-        dfcom = dfcom or min(map(_dfcom, fits))
-        if all(hasattr(fit, name) for fit in fits for name in ("rsquared", "rsquared_adj", "nobs")):
-            r_squared = [(fit.rsquared, fit.rsquared_adj, fit.nobs) for fit in fits]
+        if not isinstance(fits, Iterable):
+            raise InputError("fits must be a list with one fitted model for each completed table.")
+        read = [read_fit(fit, number) for number, fit in enumerate(fits, 1)]
+        require_several(len(read))
+        estimates, covariances = [fit.estimates for fit in read], [fit.covariance for fit in read]
+        dfcom = dfcom or min(fit.dfcom for fit in read)
     labels, q, u = _aligned(estimates, covariances)
     names = labels if terms is None else [terms] if isinstance(terms, str) else list(terms)
     if len(names) != len(labels) or len(set(names)) != len(names):
         raise InputError(f"terms must be {len(labels)} distinct name(s), not {names}.")
-    return Pooled(names, q, u, dfcom or math.inf, r_squared=r_squared)
-
-
-def _checked(fits: Any) -> list[Any]:
-    if not isinstance(fits, Iterable):
-        raise InputError("fits must be a list with one fitted model for each completed table.")
-    fits = list(fits)
-    require_several(len(fits))
-    for number, fit in enumerate(fits, 1):
-        if not (hasattr(fit, "params") and hasattr(fit, "cov_params")) or np.ndim(fit.params) != 1:
-            raise InputError(
-                f"Fit {number} ({type(fit).__name__}) needs a vector `params` and `cov_params()`. For other "
-                "models pass estimates= and covariances=; for a formula use Imputations.pool."
-            )
-        if not getattr(fit, "converged", getattr(fit, "mle_retvals", {}).get("converged", True)):
-            raise ModelError(f"Fit {number} did not converge. Allow more iterations, or simplify the model.")
-        if (getattr(getattr(fit, "model", None), "rank", None) or math.inf) < len(fit.params):
-            raise ModelError(f"Fit {number} has collinear terms. Leave one of them out.")
-    return fits
-
-
-def _params(fit: Any) -> Any:
-    """The coefficients, labelled where the model knows their names."""
-    names = getattr(getattr(fit, "model", None), "exog_names", None)
-    if isinstance(fit.params, pd.Series) or names is None or len(names) != len(fit.params):
-        return fit.params
-    return pd.Series(fit.params, names)
-
-
-def _dfcom(fit: Any) -> float:
-    status = getattr(getattr(fit, "model", None), "status", None)
-    if status is not None:
-        return max(int(np.count_nonzero(status)) - len(fit.params), 1)
-    df = getattr(fit, "df_resid_inference", None) or getattr(fit, "df_resid", None)
-    return math.inf if df is None else max(float(df), 1)
+    if read and len(fixed := np.argwhere(u.diagonal(axis1=1, axis2=2) == 0)):
+        table, term = fixed[0]
+        raise ModelError(
+            f"Fit {table + 1} has no variance for the term {names[term]!r}, so it did not estimate it. Leave "
+            "the term out, or merge rare levels."
+        )
+    r_squared = [fit.r_squared for fit in read if fit.r_squared]
+    return Pooled(
+        names,
+        q,
+        u,
+        dfcom or math.inf,
+        r_squared=r_squared if len(r_squared) == len(read) else (),
+        notes=read[0].notes if read else (),
+        ratios=all(fit.ratios for fit in read),
+    )
 
 
 def _aligned(estimates: Any, covariances: Any) -> tuple[list[Hashable], np.ndarray, np.ndarray]:
-    """The terms, with m x k and m x k x k arrays in their order."""
+    """Return the terms, with m x k and m x k x k arrays in their order."""
     if isinstance(estimates, pd.DataFrame):
         estimates = [row for _, row in estimates.iterrows()]
     labelled = isinstance(estimates, list | tuple) and all(isinstance(each, pd.Series) for each in estimates)
@@ -124,9 +118,9 @@ def _aligned(estimates: Any, covariances: Any) -> tuple[list[Hashable], np.ndarr
     return list(indexes[0]), q, u
 
 
-def _numbers(option: str, given: Any) -> np.ndarray:
+def _numbers(option: str, arrays: Any) -> np.ndarray:
     try:
-        parts = [to_host(part) for part in given] if isinstance(given, list | tuple) else to_host(given)
+        parts = [to_host(part) for part in arrays] if isinstance(arrays, list | tuple) else to_host(arrays)
         return np.array(parts, dtype=float, ndmin=1)
     except (TypeError, ValueError) as error:
         raise InputError(f"The {option} must be numbers, of the same shape in every imputation.") from error

@@ -41,14 +41,28 @@ def require_several(m: int) -> None:
         )
 
 
+def moments(estimates: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Compute the mean estimate, and the variances within and between imputations."""
+    between = (estimates - estimates[0]).var(axis=0, ddof=1)  # Exactly zero for equal estimates.
+    return estimates.mean(axis=0), variances.mean(axis=0), between
+
+
+def total_error(
+    within: np.ndarray, between: np.ndarray, m: int, dfcom: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compute the pooled standard error and its degrees of freedom."""
+    added = (1 + 1 / m) * between
+    riv = np.divide(added, within, out=np.zeros_like(added), where=within > 0)
+    return np.sqrt(within + added), _barnard_rubin(riv, m - 1, dfcom)
+
+
 def rubin(estimates: np.ndarray, variances: np.ndarray, dfcom: float) -> dict[str, np.ndarray]:
-    """The columns of the pooled table, from m x k estimates and variances."""
+    """Compute the columns of the pooled table, from m x k estimates and variances."""
     m = len(estimates)
-    estimate, ubar = estimates.mean(axis=0), variances.mean(axis=0)
-    b = (estimates - estimates[0]).var(axis=0, ddof=1)  # Exactly zero for equal estimates.
+    estimate, ubar, b = moments(estimates, variances)
     added = (1 + 1 / m) * b
     t, riv = ubar + added, added / ubar
-    df, std_error = _barnard_rubin(riv, m - 1, dfcom), np.sqrt(t)
+    std_error, df = total_error(ubar, b, m, dfcom)
     low, high = interval(estimate, std_error, df, 0.95)
     return {
         "estimate": estimate,
@@ -70,23 +84,34 @@ def rubin(estimates: np.ndarray, variances: np.ndarray, dfcom: float) -> dict[st
 def interval(
     estimate: np.ndarray, std_error: np.ndarray, df: np.ndarray, level: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    margin = special.stdtrit(df, (1 + level) / 2) * std_error
+    """Compute the ends of Student's confidence interval."""
+    margin = _t_quantile(df, (1 + level) / 2) * std_error
     return estimate - margin, estimate + margin
 
 
+def _t_quantile(df: np.ndarray, share: float) -> np.ndarray:
+    """Find Student's quantiles. SciPy takes microseconds for each, so many are interpolated in 1 / df."""
+    if np.size(df) < 500 or not df.min() >= 0.5 or df.min() == df.max() == math.inf:
+        return special.stdtrit(df, share)
+    curve = np.polynomial.Chebyshev.interpolate(
+        lambda inverse: np.log(special.stdtrit(1 / inverse, share)), 24, [0, 1 / df.min()]
+    )
+    return np.exp(np.concatenate([curve(part) for part in np.array_split(1 / df, len(df) // 16384 + 1)]))
+
+
 def _shrunk(dfcom: float) -> float:
-    """The degrees of freedom when nothing is missing."""
+    """Compute the degrees of freedom when nothing is missing."""
     return dfcom * (1 - 2 / (dfcom + 3))
 
 
 @np.errstate(divide="ignore")
 def _barnard_rubin(riv: np.ndarray, between_df: float, dfcom: float) -> np.ndarray:
-    """Barnard and Rubin's (1999) degrees of freedom, in a form that holds for riv = 0 and infinite dfcom."""
+    """Compute Barnard and Rubin's (1999) degrees of freedom, also for riv = 0 and infinite dfcom."""
     return 1 / ((riv / (1 + riv)) ** 2 / between_df + (1 + riv) / _shrunk(dfcom))
 
 
 def wald(estimates: np.ndarray, covariances: np.ndarray, dfcom: float) -> WaldTest:
-    """The D1 test of Li, Raghunathan and Rubin (1991) that all k coefficients are zero."""
+    """Run the D1 test of Li, Raghunathan and Rubin (1991) that all k coefficients are zero."""
     m, k = estimates.shape
     within = covariances.mean(axis=0)
     scale = np.sqrt(np.diag(within))
@@ -105,7 +130,7 @@ def wald(estimates: np.ndarray, covariances: np.ndarray, dfcom: float) -> WaldTe
 
 
 def _wald_df(riv: float, k: int, m: int, dfcom: float) -> float:
-    """Reiter's (2007) denominator degrees of freedom, which tend to those of Li et al. as dfcom grows.
+    """Compute Reiter's (2007) denominator degrees of freedom, which tend to Li et al.'s as dfcom grows.
 
     His expansion needs k (m - 1) > 4 and enough complete-data degrees of freedom. Elsewhere the large-sample
     value of Li et al. is combined with dfcom in Barnard and Rubin's way.
@@ -125,7 +150,7 @@ def _wald_df(riv: float, k: int, m: int, dfcom: float) -> float:
 
 
 def pool_r_squared(values: np.ndarray, rows: np.ndarray) -> RSquared:
-    """Harel's (2009) pooled R²: Rubin's rules on Fisher's z of its root, with a normal interval."""
+    """Pool R² as Harel (2009) does: Rubin's rules on Fisher's z of its root, with a normal interval."""
     if rows.min() <= 3:
         raise ModelError("A pooled R² needs at least 4 rows.")
     z = np.arctanh(np.sqrt(values.clip(0, 1 - 1e-15)))
@@ -133,5 +158,5 @@ def pool_r_squared(values: np.ndarray, rows: np.ndarray) -> RSquared:
         name: each.item() for name, each in rubin(z[:, None], 1 / (rows[:, None] - 3), math.inf).items()
     }
     centre, margin = pooled["estimate"], 1.96 * pooled["std_error"]
-    estimate, low, high = (math.tanh(max(at, 0)) ** 2 for at in (centre, centre - margin, centre + margin))
+    estimate, low, high = (math.tanh(max(z, 0)) ** 2 for z in (centre, centre - margin, centre + margin))
     return RSquared(estimate, low, high, pooled["fmi"])

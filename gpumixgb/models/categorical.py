@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from gpumixgb.device import Array, namespace, special, to_host
-from gpumixgb.models.matrix import DesignMatrix, side_by_side
+from gpumixgb.models.matrix import DesignMatrix
 from gpumixgb.models.whitening import Coordinates
 
 LEVELLED = ("ordinal", "multinomial")
@@ -102,8 +102,8 @@ class Multinomial(_Levels):
         value = float((self._weights * xp.log(shares[self._y, xp.arange(len(self._y))])).sum())
         return value, self._z.sums(residuals).ravel(), information.reshape(len(theta), -1)
 
-    def scores(self, theta: np.ndarray) -> Any:
-        return side_by_side([self._z.scaled(residual) for residual in self._rows(theta)[1]])
+    def scores(self, theta: np.ndarray) -> DesignMatrix:
+        return DesignMatrix.join([self._z.scaled(residual) for residual in self._rows(theta)[1]])
 
     def _rows(self, theta: np.ndarray) -> tuple[Array, Array]:
         """Compute each row's probabilities, and its weighted residual for each level after the first."""
@@ -138,11 +138,11 @@ class Ordinal(_Levels):
         information = np.block([[z.gram(above * under + below * over), mixed.T], [mixed, corner]])
         return value, np.r_[z.sums(below - above), by_threshold], information
 
-    def scores(self, theta: np.ndarray) -> Any:
+    def scores(self, theta: np.ndarray) -> DesignMatrix:
         (under, over, widths), weights = self._rows(theta), self._weights
         pull = self._xp.asarray(1 / np.expm1(widths))[self._y]
         by_threshold = self._per_threshold(weights * (1 - under + pull), weights * (over - 1 - pull))
-        return side_by_side([self._z.scaled(weights * (under - over)), by_threshold.T])
+        return DesignMatrix.join([self._z.scaled(weights * (under - over)), DesignMatrix(by_threshold.T)])
 
     def _rows(self, theta: np.ndarray) -> tuple[Array, Array, np.ndarray]:
         """Compute each row's F(high - eta) and F(eta - low), and each level's high - low."""

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.models.matrix import DesignMatrix
 from gpumixgb.models.sums import split_in_two, sums_before, sums_from
 
 
@@ -119,13 +120,13 @@ class Cox:
             to_host((z * expected) @ z.T - (means * self.tie_weights) @ means.T),
         )
 
-    def scores(self, theta: np.ndarray) -> Array:
+    def scores(self, theta: np.ndarray) -> DesignMatrix:
         xp, z, sets = self._xp, self._z, self.sets
         _, risk, total, means = self.risks(theta)
         hazard = self.tie_weights / total
         scores = z * self._observed - risk * (z * sets.exposure(hazard) - sets.exposure(means * hazard))
         scores[:, sets.events] -= sets.tie_mean(means) * self.weights[sets.events]
-        return xp.take(scores, xp.argsort(sets.order), axis=1).T
+        return DesignMatrix(xp.take(scores, xp.argsort(sets.order), axis=1).T)
 
     def risks(self, theta: np.ndarray) -> tuple[Array, Array, Array, Array]:
         """Compute each row's linear predictor less the largest, and its weighted risk.

@@ -17,7 +17,7 @@ from gpumixgb.models.categorical import coefficient_names
 from gpumixgb.models.expression import Scope, Values, Variable, function_name
 from gpumixgb.models.factors import Factor, build_factor, level_positions
 from gpumixgb.models.formula import Symbols, codings, elsewhere, parse_formula
-from gpumixgb.models.matrix import DesignMatrix, sparse_rows
+from gpumixgb.models.matrix import DesignMatrix, Entries
 from gpumixgb.models.outcomes import build_outcome
 from gpumixgb.table.column import Column
 
@@ -245,18 +245,15 @@ class Design:
         sparse_columns: list[int] = []
         entries = []
         for block in (block for block in self._blocks if block.sparse):
-            partial, stride = [(len(sparse_columns), 1.0)], 1
+            partial, stride = [(block.columns.start, 1.0)], 1
             for position, reduced in block.factors:
                 factor = self.factors[position]
                 parts = _entries(factor, factor.variable.at(values), reduced)
                 partial = [(j + stride * i, a * b) for i, b in parts for j, a in partial]
                 stride *= len(factor.names(reduced))
-            entries += partial
+            entries += [Entries(*pair) for pair in partial]
             sparse_columns += block.columns
-        if not entries:
-            return DesignMatrix(dense)
-        columns, cells = zip(*entries, strict=True)
-        return DesignMatrix(dense, sparse_rows(columns, cells, len(sparse_columns)), np.array(sparse_columns))
+        return DesignMatrix(dense, entries, sparse_columns)
 
     @np.errstate(all="ignore")
     def linear_predictor(self, values: Values, beta: np.ndarray) -> Array:

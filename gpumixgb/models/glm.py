@@ -1,7 +1,6 @@
 """The likelihoods of logistic and Poisson regression."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -26,9 +25,9 @@ class Glm:
         xp = namespace(self.y)
         link = 4 * self.y - 2 if self.logistic else xp.log(self.y + 0.5)
         sums = self.z.sums(link - self.offset)
-        if self.z.sparse is None:
+        if not self.z.entries:
             return sums / len(self.y)
-        return np.linalg.solve(self.z.gram(xp.ones(len(self.y))), sums)  # Sparse columns are not orthogonal.
+        return np.linalg.solve(self.z.gram(), sums)  # Sparse columns are not orthogonal.
 
     def derivatives(self, theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         value, residual, variance = self._rows(theta)
@@ -38,7 +37,7 @@ class Glm:
             self.z.gram(self.weights * variance),
         )
 
-    def scores(self, theta: np.ndarray) -> Any:
+    def scores(self, theta: np.ndarray) -> DesignMatrix:
         return self.z.scaled(self.weights * self._rows(theta)[1])
 
     def _rows(self, theta: np.ndarray) -> tuple[Array, Array, Array]:

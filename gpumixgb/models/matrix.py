@@ -1,63 +1,45 @@
 """A design matrix whose many dummies are held sparsely, and the products that a fit needs from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from importlib import import_module
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
-from gpumixgb.device import Array, namespace, on_gpu, row_chunks, to_host
+from gpumixgb.device import Array, namespace, row_chunks, to_host
+from gpumixgb.models.sums import group_sums
 
 
-def sparse_namespace(array: Array) -> Any:
-    """Return the twin of `scipy.sparse` that works on this dense array."""
-    return import_module("cupyx.scipy.sparse" if on_gpu(array) else "scipy.sparse")
+class Entries(NamedTuple):
+    """One cell in each row: its column of the matrix, and its value."""
 
-
-def is_sparse(matrix: Any) -> bool:
-    return hasattr(matrix, "tocsr")
-
-
-def sparse_rows(columns: Sequence[Array], values: Sequence[Array], width: int) -> Any:
-    """Build the n x width matrix that has, for each j, `values[j][i]` in row i and column `columns[j][i]`."""
-    xp, n = namespace(columns[0]), len(columns[0])
-    entries = xp.stack(values, axis=1).ravel().astype("float64"), xp.stack(columns, axis=1).ravel()
-    starts = xp.arange(n + 1) * len(columns)
-    return sparse_namespace(starts).csr_matrix((*entries, starts), shape=(n, width))
-
-
-def scale_rows(matrix: Any, factors: Array) -> Any:
-    """Multiply each row of a dense or sparse matrix by its factor."""
-    if is_sparse(matrix):
-        return sparse_namespace(factors).diags(factors, format="csr") @ matrix
-    return matrix * factors[:, None]
-
-
-def side_by_side(blocks: Sequence[Any]) -> Any:
-    """Join matrices of n rows. The result is sparse if the first one is."""
-    if not is_sparse(blocks[0]):
-        return namespace(blocks[0]).concatenate([block.T for block in blocks]).T
-    sparse = sparse_namespace(blocks[0].data)
-    return sparse.hstack([sparse.csr_matrix(block) for block in blocks], format="csr")
-
-
-def cross_product(matrix: Any) -> np.ndarray:
-    """Compute `matrix.T @ matrix` for the host."""
-    product = matrix.T @ matrix
-    return to_host(product.toarray() if is_sparse(product) else product)
+    columns: Array
+    values: Array
 
 
 @dataclass(frozen=True)
 class DesignMatrix:
-    """An n x k matrix X. `sparse` holds its columns at `sparse_columns`, and `dense` the others.
+    """An n x k matrix X. `dense` holds its columns, except for the `sparse_columns`.
 
-    `sums` and `gram` are sums over rows, so those of several blocks of rows add up.
+    Those are zero but for the `entries`, of which a category needs just one, however many levels it has.
+    `sums`, `gram` and `group_totals` are sums over rows, so those of several blocks of rows add up.
     """
 
     dense: Array
-    sparse: Any = None
-    sparse_columns: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
+    entries: Sequence[Entries] = ()
+    sparse_columns: Sequence[int] = ()
+
+    @classmethod
+    def join(cls, matrices: Sequence["DesignMatrix"]) -> "DesignMatrix":
+        """Put matrices side by side."""
+        entries, sparse_columns, start = [], [], 0
+        for matrix in matrices:
+            entries += [Entries(columns + start, values) for columns, values in matrix.entries]
+            sparse_columns += [j + start for j in matrix.sparse_columns]
+            start += matrix.shape[1]
+        dense = namespace(matrices[0].dense).concatenate([matrix.dense.T for matrix in matrices])
+        return cls(dense.T, entries, sparse_columns)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -65,47 +47,86 @@ class DesignMatrix:
 
     @property
     def dense_columns(self) -> np.ndarray:
-        return np.delete(np.arange(self.shape[1]), self.sparse_columns)
-
-    @property
-    def _order(self) -> np.ndarray:
-        """Where each column of X is, among the dense columns followed by the sparse ones."""
-        return np.argsort(np.r_[self.dense_columns, self.sparse_columns])
+        return np.delete(np.arange(self.shape[1]), list(self.sparse_columns))
 
     def take(self, rows: Array) -> "DesignMatrix":
-        sparse = None if self.sparse is None else self.sparse[rows]
-        return replace(self, dense=self.dense[rows], sparse=sparse)
+        entries = [Entries(columns[rows], values[rows]) for columns, values in self.entries]
+        return replace(self, dense=self.dense[rows], entries=entries)
+
+    def without_first(self) -> "DesignMatrix":
+        """Drop the first column, which must be dense."""
+        entries = [Entries(columns - 1, values) for columns, values in self.entries]
+        return DesignMatrix(self.dense[:, 1:], entries, [j - 1 for j in self.sparse_columns])
+
+    def scaled(self, factors: Array) -> "DesignMatrix":
+        """Multiply each row by its factor."""
+        entries = [Entries(columns, values * factors) for columns, values in self.entries]
+        return replace(self, dense=self.dense * factors[:, None], entries=entries)
 
     def times(self, coefficients: np.ndarray) -> Array:
         """Compute `coefficients @ X.T`, for one host vector or a row for each of several."""
         xp = namespace(self.dense)
-        if self.sparse is None:
+        if not self.entries:
             return xp.asarray(coefficients) @ self.dense.T
-        product = xp.asarray(coefficients[..., self.dense_columns]) @ self.dense.T
-        return product + (self.sparse @ xp.asarray(coefficients[..., self.sparse_columns].T)).T
+        result = xp.asarray(coefficients[..., self.dense_columns]) @ self.dense.T
+        for columns, values in self.entries:
+            result += xp.take(xp.asarray(coefficients), columns, axis=-1) * values
+        return result
 
-    def sums(self, values: Array) -> np.ndarray:
-        """Compute `values @ X` for the host."""
-        sums = to_host(values @ self.dense)
-        if self.sparse is None:
-            return sums
-        return np.concatenate([sums, to_host(self.sparse.T @ values.T).T], axis=-1)[..., self._order]
-
-    def gram(self, weights: Array) -> np.ndarray:
-        """Compute `X.T @ diag(weights) @ X` for the host."""
-        dense, (n, k) = self.dense, self.dense.shape
-        chunks = row_chunks(dense, n, 8 * min(k, 32))  # Small enough for a processor's cache.
-        gram = to_host(sum((dense[rows].T * weights[rows]) @ dense[rows] for rows in chunks))
-        if self.sparse is None:
-            return gram
-        weighted = scale_rows(self.sparse, weights).T
-        mixed, corner = to_host(weighted @ dense), to_host((weighted @ self.sparse).toarray())
-        return np.block([[gram, mixed.T], [mixed, corner]])[np.ix_(self._order, self._order)]
-
-    def scaled(self, factors: Array) -> Any:
-        """Multiply each row of X by its factor. The result is sparse if a part of X is."""
-        dense = scale_rows(self.dense, factors)
-        if self.sparse is None:
+    def sums(self, factors: Array) -> np.ndarray:
+        """Compute `factors @ X` for the host."""
+        dense = to_host(factors @ self.dense)
+        if not self.entries:
             return dense
-        order = np.argsort(np.r_[self.sparse_columns, self.dense_columns])
-        return side_by_side([scale_rows(self.sparse, factors), dense])[:, namespace(dense).asarray(order)]
+        if factors.ndim > 1:
+            return np.array([self.sums(row) for row in factors]).reshape(len(factors), self.shape[1])
+        sums = self._sparse_sums(factors)
+        sums[self.dense_columns] = dense
+        return sums
+
+    def _sparse_sums(self, factors: Array) -> np.ndarray:
+        xp, k = namespace(factors), self.shape[1]
+        return to_host(sum(xp.bincount(j, values * factors, minlength=k) for j, values in self.entries))
+
+    def gram(self, weights: Array = None) -> np.ndarray:
+        """Compute `X.T @ diag(weights) @ X` for the host."""
+        xp, dense, (n, k) = namespace(self.dense), self.dense, self.shape
+        if weights is None:
+            corner, weights = dense.T @ dense, 1.0
+        else:
+            chunks = row_chunks(dense, n, 8 * min(dense.shape[1], 32))  # These fit a processor's cache.
+            corner = sum((dense[rows].T * weights[rows]) @ dense[rows] for rows in chunks)
+        if not self.entries:
+            return to_host(corner)
+        pairs = product(self.entries, repeat=2)
+        cells = sum(xp.bincount(i * k + j, a * b * weights, minlength=k * k) for (i, a), (j, b) in pairs)
+        gram, positions = to_host(cells).reshape(k, k), self.dense_columns
+        for position, column in zip(positions, dense.T, strict=True):
+            gram[position] = gram[:, position] = self._sparse_sums(column * weights)
+        gram[np.ix_(positions, positions)] = to_host(corner)
+        return gram
+
+    def quadratic(self, matrix: np.ndarray) -> Array:
+        """Compute `x @ matrix @ x` for each row x, with a symmetric host matrix."""
+        xp, positions = namespace(self.dense), self.dense_columns
+        result = ((xp.asarray(matrix[np.ix_(positions, positions)]) @ self.dense.T) * self.dense.T).sum(
+            axis=0
+        )
+        if self.entries:
+            whole, mixed = xp.asarray(matrix), xp.asarray(matrix[positions])
+            for i, a in self.entries:
+                result += 2 * a * (xp.take(mixed, i, axis=1) * self.dense.T).sum(axis=0)
+                result += a * sum(whole[i, j] * b for j, b in self.entries)
+        return result
+
+    def group_totals(self, groups: Array) -> Array:
+        """Add up the rows within each group, in sorted order: a dense array with a row for each group."""
+        dense = group_sums(self.dense.T, groups).T
+        if not self.entries:
+            return dense
+        xp, k = namespace(groups), self.shape[1]
+        first = xp.searchsorted(xp.unique(groups), groups) * k
+        cells = sum(xp.bincount(first + j, values, minlength=len(dense) * k) for j, values in self.entries)
+        totals = xp.asarray(cells).reshape(-1, k)
+        totals[:, self.dense_columns] = dense
+        return totals

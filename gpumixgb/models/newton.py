@@ -1,11 +1,12 @@
 """Newton's method with step halving. For a generalised linear model it is IRLS."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy.linalg import lapack
 
 from gpumixgb.errors import ModelError
+from gpumixgb.models.matrix import DesignMatrix
 from gpumixgb.models.whitening import Coordinates, first_dependent
 
 _ITERATIONS = 100
@@ -23,8 +24,8 @@ class Likelihood(Protocol):
     def derivatives(self, theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Compute the value, the gradient and the information matrix."""
 
-    def scores(self, theta: np.ndarray) -> Any:
-        """Compute each row's share of the gradient: a dense or sparse n x k matrix."""
+    def scores(self, theta: np.ndarray) -> DesignMatrix:
+        """Compute each row's share of the gradient."""
 
 
 def maximise(

@@ -1,14 +1,14 @@
 """The middle of a sandwich covariance, for independent rows, clusters and stratified samples."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from gpumixgb.device import Array, namespace
+from gpumixgb.device import Array, namespace, to_host
 from gpumixgb.errors import ModelError
-from gpumixgb.models.matrix import cross_product, is_sparse, scale_rows, sparse_rows
-from gpumixgb.models.sums import group_sums
+from gpumixgb.models.matrix import DesignMatrix
+
+_MAX_TOTALS = 1 << 25  # Cells in the clusters' totals that are held at once.
 
 
 @dataclass(frozen=True)
@@ -32,18 +32,17 @@ class Sampling:
     def take(self, rows: Array) -> "Sampling":
         return Sampling(*(None if each is None else each[rows] for each in vars(self).values()))
 
-    def meat(self, scores: Any) -> tuple[np.ndarray, int]:
+    def meat(self, scores: DesignMatrix) -> tuple[np.ndarray, int]:
         """Estimate the covariance of the sum of the n x k scores, with its degrees of freedom.
 
         It is the sum of the outer products of the clusters' totals, less those of the strata's means.
         """
         if self.sizes is not None:
-            scores = scale_rows(scores, (self.sizes / (self.sizes - 1)) ** 0.5)
-        totals = scores if self.cluster is None else group_totals(scores, self.cluster)
-        meat, clusters, strata = cross_product(totals), totals.shape[0], 1
+            scores = scores.scaled((self.sizes / (self.sizes - 1)) ** 0.5)
+        (meat, clusters), strata = _outer_products(scores, self.cluster), 1
         if self.strata is not None:
-            means = group_totals(scale_rows(scores, self.sizes**-0.5), self.strata)
-            meat, strata = meat - cross_product(means), means.shape[0]
+            means, strata = _outer_products(scores.scaled(self.sizes**-0.5), self.strata)
+            meat -= means
         if clusters <= strata:
             raise ModelError(
                 f"Sandwich errors need at least two clusters in these rows{' of a stratum' * (strata > 1)}. "
@@ -52,10 +51,17 @@ class Sampling:
         return meat * (clusters / (clusters - 1) if self.sizes is None else 1), clusters - strata
 
 
-def group_totals(scores: Any, groups: Array) -> Any:
-    """Add up the rows of a dense or sparse matrix within each group, in sorted order."""
-    if not is_sparse(scores):
-        return group_sums(scores.T, groups).T
-    xp = namespace(groups)
-    distinct, codes = xp.unique(groups, return_inverse=True)
-    return sparse_rows([codes], [xp.ones(len(codes))], len(distinct)).T @ scores
+def _outer_products(scores: DesignMatrix, groups: Array) -> tuple[np.ndarray, int]:
+    """Sum the outer products of the groups' totals, and count the groups. By default each row is one."""
+    if groups is None:
+        return scores.gram(), scores.shape[0]
+    if scores.entries:  # Totals are dense, so a wide matrix takes its groups in batches.
+        xp = namespace(groups)
+        distinct = xp.unique(groups)
+        if len(distinct) > 1 and len(distinct) * scores.shape[1] > _MAX_TOTALS:
+            lower = groups < distinct[len(distinct) // 2]
+            halves = (xp.flatnonzero(lower), xp.flatnonzero(~lower))
+            first, second = (_outer_products(scores.take(rows), groups[rows])[0] for rows in halves)
+            return first + second, len(distinct)
+    totals = scores.group_totals(groups)
+    return to_host(totals.T @ totals), len(totals)

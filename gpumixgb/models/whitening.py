@@ -11,7 +11,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from gpumixgb.device import Array, namespace, on_gpu, to_host
 from gpumixgb.errors import ModelError
-from gpumixgb.models.matrix import DesignMatrix
+from gpumixgb.models.matrix import DesignMatrix, Entries
 
 _GRAM_CONDITION = 1e8  # Up to here the Gram matrix is accurate enough. Beyond it, QR is needed.
 _UNEXPLAINED = 1e-7  # A column is collinear when the earlier ones leave less than this share of its spread,
@@ -51,12 +51,12 @@ def whiten(x: DesignMatrix, terms: Sequence[str], ridge: float = 0.0) -> tuple[D
     Collinear columns are refused. With a `ridge` on the standardised coefficients, which is only for a dense
     matrix, they are accepted, and the columns that stand for them are short.
     """
-    xp, (n, k), dense, sparse = namespace(x.dense), x.shape, x.dense_columns, x.sparse_columns
+    xp, (n, k), dense = namespace(x.dense), x.shape, x.dense_columns
     inner = dense_coordinates(x.dense, [terms[j] for j in dense], ridge)
     z = replace(x, dense=(xp.asarray(np.ascontiguousarray(inner.back.T)) @ x.dense.T).T)
-    if x.sparse is None:
+    if not x.entries:
         return z, inner
-    gram = z.gram(xp.ones(n)) / n
+    gram = z.gram() / n
     _require_finite(gram, terms)
     scale = np.sqrt(np.diag(gram))
     if not scale.all():
@@ -68,9 +68,8 @@ def whiten(x: DesignMatrix, terms: Sequence[str], ridge: float = 0.0) -> tuple[D
     if (j := first_dependent(gram, _LEAST_EIGENVALUE)) is not None:
         shares = back[:j, : j + 1] @ np.r_[np.linalg.solve(gram[:j, :j], gram[:j, j]), -1.0]
         raise _collinear(terms, j, shares * np.linalg.norm(forth[:, :j], axis=0))
-    scaled = x.sparse.copy()
-    scaled.data /= xp.asarray(scale[sparse])[scaled.indices]
-    return replace(z, sparse=scaled), Coordinates(terms, back, forth, np.zeros((k, k)), lambda: spread)
+    entries = [Entries(columns, values / xp.asarray(scale)[columns]) for columns, values in x.entries]
+    return replace(z, entries=entries), Coordinates(terms, back, forth, np.zeros((k, k)), lambda: spread)
 
 
 def dense_coordinates(x: Array, terms: Sequence[str], ridge: float = 0.0) -> Coordinates:
