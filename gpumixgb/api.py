@@ -29,6 +29,8 @@ def impute(
     derived: Mapping[Hashable, str] | None = None,
     by: Names = None,
     delta: Mapping[Hashable, float] | None = None,
+    cluster: Hashable = "auto",
+    time: Hashable = "auto",
     bootstrap: bool | None = None,
     pmm_type: int | Literal["default"] | None = "default",
     pmm_k: int | None = None,
@@ -83,6 +85,9 @@ def impute(
         Columns that split the rows into groups, each with its own models and donors.
     delta
         Amounts to add to imputed numbers, as {"income": -500}: a check on data missing not at random.
+    cluster, time
+        The id that rows of one patient or school share, and the column that orders them. "auto" looks for
+        each, None turns it off, and `Imputations.settings` names what was used. For the default method.
     bootstrap
         Whether each chain learns from a resample of the rows.
     pmm_type

@@ -34,6 +34,8 @@ class Options:
     derived: Mapping[Hashable, str] | None = None
     by: Names = None
     delta: Mapping[Hashable, float] | None = None
+    cluster: Hashable = "auto"
+    time: Hashable = "auto"
     bootstrap: bool | None = None
     pmm_type: int | Literal["default"] | None = "default"
     pmm_k: int | None = None
@@ -228,6 +230,10 @@ def _check_taken(method: str, names: Collection[str]) -> None:
         if takes is not None and name not in takes:
             taken = ", ".join(f"`{option}`" for option in takes) or "no settings"
             raise InputError(f"`{name}` means nothing for method {method!r}, which takes {taken}. Remove it.")
+
+
+def is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
 def check_choice(name: str, value: Any, allowed: Collection[str]) -> str:
