@@ -184,7 +184,8 @@ def test_long_expressions_are_computed_or_refused():
             imp.assign(other=text)
 
 
-def test_fits_with_an_absent_or_collinear_term_are_refused(tables):
+@pytest.mark.filterwarnings("ignore")
+def test_fits_with_an_absent_collinear_or_separating_term_are_refused(tables):
     levels = pd.CategoricalDtype(list("abc"))
     rare = [tables[0], *(t.replace({"g": {"c": "a"}}) for t in tables[1:])]
     binomial = {"family": sm.families.Binomial()}
@@ -192,6 +193,10 @@ def test_fits_with_an_absent_or_collinear_term_are_refused(tables):
         gm.pool([smf.glm("dead ~ x + g", t.astype({"g": levels}), **binomial).fit() for t in rare])
     with pytest.raises(gm.ModelError, match=r"'I\(2 \* x\)' is collinear with 'x'"):
         gm.pool([smf.glm("dead ~ x + I(2 * x)", t, **binomial).fit() for t in tables])
+    for family in (sm.families.Binomial(), sm.families.Poisson()):
+        none_in_c = [t.assign(dead=t.dead * (t.g != "c")) for t in tables]
+        with pytest.raises(gm.ModelError, match=r"'g\[T.c\]'.*separation"):
+            gm.pool([smf.glm("dead ~ x + g", t, family=family).fit(cov_type="HC0") for t in none_in_c])
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -43,6 +43,7 @@ def read_fit(fit: Any, number: int) -> ForeignFit:
         _refuse_collinear(np.asarray(exog, dtype=float), names, number)
     if not getattr(fit, "converged", getattr(fit, "mle_retvals", {}).get("converged", True)):
         raise ModelError(f"Fit {number} did not converge. Allow more iterations, or simplify the model.")
+    _refuse_separation(fit, names, number)
 
     estimates, covariance, notes = fit.params, fit.cov_params(), []
     if multinomial:
@@ -68,6 +69,31 @@ def _refuse_collinear(exog: np.ndarray, names: list[str], number: int) -> None:
         dense_coordinates(exog, names[: exog.shape[1]])
     except ModelError as error:
         raise ModelError(f"In fit {number}: {error}") from error
+
+
+def _refuse_separation(fit: Any, names: Any, number: int) -> None:
+    """Name a term of a logistic or Poisson GLM whose estimate was still running off when the fit stopped.
+
+    statsmodels calls such a fit converged. At a true maximum one more Newton step would move nothing, but
+    here it moves the linear predictor of the separated rows by about 1.
+    """
+    model = getattr(fit, "model", None)
+    family = getattr(model, "family", None)
+    pair = type(family).__name__, type(getattr(family, "link", None)).__name__.lower()
+    if (
+        model is None
+        or type(model).__name__ != "GLM"
+        or pair not in (("Binomial", "logit"), ("Poisson", "log"))
+    ):
+        return
+    beta = np.asarray(fit.params)
+    step = np.linalg.lstsq(-model.hessian(beta, scale=1.0), model.score(beta, scale=1.0), rcond=0)[0]
+    if np.abs(model.exog @ step).max() > 0.5:
+        term = names[int(np.argmax(np.abs(step) * model.exog.std(axis=0)))]
+        raise ModelError(
+            f"Fit {number} has no finite estimate for {term!r}: the outcome is predicted perfectly in some "
+            "rows (separation). Merge rare levels, or leave the term out."
+        )
 
 
 def _levels(model: Any) -> list[str]:
