@@ -123,9 +123,6 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--m", type=int, default=5)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--cpu-time", action="store_true", help="Count CPU seconds, for a busy machine.")
-    parser.add_argument(
-        "--peer-rows", type=float, default=1e5, help="Above this, statsmodels skips its slowest."
-    )
     options = parser.parse_args(arguments)
     clock = time.process_time if options.cpu_time else time.perf_counter
     print(f"Seconds for {options.m} tables. That of statsmodels is {options.m} times its time for one.")
@@ -140,7 +137,7 @@ def main(arguments: list[str] | None = None) -> None:
             with warnings.catch_warnings(action="ignore"):
                 call, peer = known[name]()
                 ours, theirs = seconds(call, clock), float("nan")
-                if rows <= options.peer_rows or not name.startswith(("cox", "levels", "ordinal")):
+                if rows <= 1e5 or name != "levels":  # Beyond that, its dummies take gigabytes.
                     theirs = options.m * seconds(partial(peer, tables[0]), clock)
             print(f"{name:12}{rows:>10,}{ours:>10.4f}{theirs:>13.4f}{theirs / ours:>14.1f}", flush=True)
 

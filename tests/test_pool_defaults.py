@@ -209,11 +209,23 @@ def test_gee_and_mixed_fits_have_their_clusters_degrees_of_freedom(tables):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_line_in_a_refusal_runs(table):
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("y ~ x + (1 | clinic)", "gaussian"),
+        ("y ~ (1|clinic) + x", "gaussian"),
+        ("time ~ x", "Gamma"),
+        ("dead ~ x", "probit"),
+        ("y ~ x", "quantile"),
+        ("y ~ ns(x, 3)", "gaussian"),
+    ],
+)
+def test_the_line_in_a_refusal_runs(formula, family, table):
     imp = twice(table)
-    with pytest.raises(gm.ModelError) as refusal:
-        imp.pool("y ~ x + (1 | clinic)")
-    assert eval(str(refusal.value).rpartition(": ")[2], {"gm": gm, "smf": smf, "imp": imp}).dfcom == 9
+    with pytest.raises(gm.InputError) as refusal:
+        imp.pool(formula, family)
+    line = str(refusal.value).rpartition(": ")[2]
+    assert eval(line, {"gm": gm, "sm": sm, "smf": smf, "imp": imp}).terms == ["Intercept", "x"]
 
 
 def test_multinomial_and_ordered_fits_and_marginal_effects_are_taken_as_they_come(tables):

@@ -57,7 +57,7 @@ def read_fit(fit: Any, number: int) -> ForeignFit:
     if not isinstance(estimates, pd.Series) and names is not None and len(names) == len(estimates):
         estimates = pd.Series(estimates, names)
     linear = all(hasattr(fit, name) for name in ("rsquared", "rsquared_adj", "nobs"))
-    r_squared = (fit.rsquared, fit.rsquared_adj, fit.nobs) if linear else None
+    r_squared = (fit.rsquared, fit.rsquared_adj, fit.nobs) if linear and np.isfinite(fit.rsquared) else None
     return ForeignFit(estimates, covariance, _dfcom(fit), _has_ratios(fit, linear), r_squared, tuple(notes))
 
 

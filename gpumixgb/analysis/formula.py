@@ -163,9 +163,13 @@ def _cautions(model: FormulaModel, cluster: Any) -> Iterator[str]:
     alone = [f.variable.columns[0] for f in design.factors if f.codes and f.text in design.groups]
     if isinstance(cluster, str) and cluster in alone:
         yield f"With cluster={cluster!r}, the errors of that column's own levels are too small to use."
-    filled = completed.completions.counts()
-    unused = [name for name in model.coding if name in completed.passed_through]
-    if unused and (with_fills := [name for name in model.coding if name in filled]):
+    sources, filled = _with_sources(completed, tuple(model.coding)), completed.completions.counts()
+    names = [name for name in completed.completions.names if name in sources]
+    # The columns that gave the imputation its structure were used, though not as predictors.
+    structure = [completed.settings.get(setting) for setting in ("cluster", "time", "by")]
+    structure += [name for each in structure if isinstance(each, list) for name in each]
+    unused = [name for name in names if name in completed.passed_through and name not in structure]
+    if unused and (with_fills := [name for name in names if name in filled]):
         yield (
             f"{with_fills[0]!r} was imputed without {unused[0]!r} ({completed.passed_through[unused[0]]}), "
             f"which weakens any relation between them. Impute again with {unused[0]!r} as a predictor."

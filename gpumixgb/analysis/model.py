@@ -49,6 +49,7 @@ class FormulaModel:
 
     def encode(self, frame: Any) -> tuple[dict[Hashable, Array], pd.Index]:
         """Read the rows to predict for onto the device, in the model's coding, with their index."""
+        frame = frame.to_dict() if isinstance(frame, pd.Series) else frame
         if isinstance(frame, Mapping):
             lists = any(map(pd.api.types.is_list_like, frame.values()))
             try:

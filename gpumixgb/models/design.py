@@ -16,13 +16,18 @@ from gpumixgb.errors import InputError, ModelError
 from gpumixgb.models.categorical import coefficient_names
 from gpumixgb.models.expression import Scope, Values, Variable, function_name
 from gpumixgb.models.factors import Factor, build_factor, level_positions
-from gpumixgb.models.formula import Symbols, codings, elsewhere, parse_formula
+from gpumixgb.models.formula import Symbols, codings, elsewhere, parse_formula, refuse_random_effects
 from gpumixgb.models.matrix import DesignMatrix, Entries
 from gpumixgb.models.outcomes import build_outcome
 from gpumixgb.table.column import Column
 
 FAMILIES = ("gaussian", "binomial", "poisson", "cox", "ordinal", "multinomial")
 MAX_COEFFICIENTS = 5000
+_OTHER_FAMILIES = {
+    "gamma": "smf.glm({!r}, done, family=sm.families.Gamma(sm.families.links.Log())).fit()",
+    "probit": "smf.probit({!r}, done).fit()",
+    "quantile": "smf.quantreg({!r}, done).fit(q=0.5)",
+}
 _DENSE_LEVELS = 32  # A product of categories with more combinations is held sparsely.
 
 
@@ -82,12 +87,15 @@ class Design:
         if not isinstance(formula, str):
             raise InputError(f"A formula must be text like 'y ~ x + g', not {type(formula).__name__}.")
         if not isinstance(family, str) or family not in FAMILIES:
-            line = f"smf.negativebinomial({formula!r}, done).fit()"
+            line = _OTHER_FAMILIES.get(str(family).lower(), "smf.negativebinomial({!r}, done).fit()").format(
+                formula
+            )
             raise InputError(
                 f"family must be one of {', '.join(map(repr, FAMILIES))}, not {family!r}. {elsewhere(line)}"
             )
         symbols = Symbols(formula, names)
         scope = Scope(symbols, read, rows)
+        refuse_random_effects(symbols.source, family)
         left, terms = parse_formula(symbols.source)
         outcome = build_outcome(left, family, scope)
         self.family, self._outcome = outcome.family, outcome.variables
@@ -298,6 +306,8 @@ def _offset(term: dict[str, ast.expr], scope: Scope) -> Variable | None:
     match list(term.values()):
         case [ast.Call(ast.Name("offset"), [inner], [])]:
             return scope.compile(inner).number()
+    if any(function_name(node) == "cluster" for node in term.values()):
+        raise ModelError("Clusters are no term of the formula. Name their column in cluster=.")
     if len(term) > 1 and any(function_name(node) == "strata" for node in term.values()):
         raise ModelError(
             "strata() is a term of its own. For a slope in each stratum, add a term like x:site."

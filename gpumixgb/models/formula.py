@@ -17,7 +17,7 @@ from formulaic.parser.types import Factor, Term, Token
 from gpumixgb.errors import ModelError
 
 _STRING_OR_QUOTED_NAME = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`([^`]*)`""")
-_RANDOM_EFFECT = re.compile(r"\+\s*\(([\w\s+]+)\|\s*(\w+)\s*\)(?=[^()]*(?:\([^()]*\)[^()]*)*$)")
+_RANDOM_EFFECT = re.compile(r"(?<=[~+])\s*\(([\w\s.+]+)\|\s*([\w.]+)\s*\)")
 _LONG_CHAIN, _MAX_DEPTH = 32, 100
 _ASSOCIATIVE = ((ast.Add, ast.Sub), (ast.Mult,), (ast.BitAnd,), (ast.BitOr,))
 
@@ -25,8 +25,8 @@ _ASSOCIATIVE = ((ast.Add, ast.Sub), (ast.Mult,), (ast.BitAnd,), (ast.BitOr,))
 def elsewhere(fit: str = 'smf.ols("y ~ x", done).fit()') -> str:
     """Point to statsmodels, with a line that pools such a `fit` of the completed table `done`."""
     return (
-        "For other models, `import statsmodels.formula.api as smf` and pool its fits: "
-        f"gm.pool([{fit} for done in imp])"
+        "For other models, `import statsmodels.api as sm, statsmodels.formula.api as smf` and pool the "
+        f"fits: gm.pool([{fit} for done in imp])"
     )
 
 
@@ -122,16 +122,27 @@ def _balanced(node: ast.expr, depth: int) -> ast.expr:
     return node
 
 
+def refuse_random_effects(source: str, family: str) -> None:
+    """Refuse a term such as (1 | site), with the nearest model in statsmodels."""
+    for found in _RANDOM_EFFECT.finditer(source):
+        if source.count("(", 0, found.start()) > source.count(")", 0, found.start()):
+            continue  # Inside a call, | means "or".
+        fixed = " ".join(re.sub(r"([~+])(\s*\+)+", r"\1", _RANDOM_EFFECT.sub("", source)).split()).rstrip(
+            " +"
+        )
+        fixed += " 1" * fixed.endswith("~")
+        slopes = "" if found[1].strip() == "1" else f", re_formula={'~' + found[1].strip()!r}"
+        line = f"smf.mixedlm({fixed!r}, done, groups={found[2]!r}{slopes}).fit()"
+        if family != "gaussian" or source.startswith("Surv("):
+            raise ModelError(f"Random effects are not fitted here. Fit {fixed!r} with cluster={found[2]!r}.")
+        raise ModelError(f"Random effects are not fitted here, though cluster= may do. {elsewhere(line)}")
+
+
 def parse_formula(source: str, dot: Sequence[str] = ()) -> tuple[ast.expr, list[dict[str, ast.expr]]]:
     """Parse the outcome, and each term as its factors by their source.
 
     The intercept is the term with no factor. `dot` lists the symbols that `.` means.
     """
-    if mixed := _RANDOM_EFFECT.search(source):
-        fixed = _RANDOM_EFFECT.sub("", source).strip()
-        slopes = "" if mixed[1].strip() == "1" else f", re_formula={'~' + mixed[1].strip()!r}"
-        line = f"smf.mixedlm({fixed!r}, done, groups={mixed[2]!r}{slopes}).fit()"
-        raise ModelError(f"Random effects are not fitted here, though cluster= may do. {elsewhere(line)}")
     try:
         formula = Formula(source, _context={"__formulaic_variables_available__": list(dot)})
     except (FormulaicError, SyntaxError, ValueError) as error:

@@ -69,8 +69,16 @@ def _event(node: ast.expr, scope: Scope) -> tuple[Variable, str]:
     """Compile an event as 0 or 1, and describe it. The alphabet never decides which level it is."""
     variable = scope.compile(node)
     if not variable.categorical:
-        is_condition = variable.kind is Kind.BOOLEAN
-        return variable.number(), variable.text if is_condition else f"{variable.text} == 1"
+        if variable.kind is Kind.BOOLEAN:
+            return variable, variable.text
+        sample, _ = scope.sample(variable.number())
+        if len(others := sample[(sample != 0) & (sample != 1)]):
+            example = f"{float(others.max()):g}"
+            raise ModelError(
+                f"An event must be 0 or 1, but {variable.text!r} has values such as {example}. Name the "
+                f"event by a comparison, like I({variable.text} == {example})."
+            )
+        return variable.number(), f"{variable.text} == 1"
     codes, labels = levels_in_use(variable, scope)
     answers = [_ANSWERS.get(str(label).strip().lower()) for label in labels]
     written = scope.symbols.quote(variable.columns[0])
