@@ -71,6 +71,10 @@ class Workers:
             with self._device.worker():
                 task(number)
 
+        if not self._device.is_gpu and min(self.count, tasks) == 1:
+            for number in range(tasks):
+                task(number)
+            return
         self._device.synchronize()
         with ThreadPoolExecutor(self.count, "gpumixgb") as pool:
             try:
