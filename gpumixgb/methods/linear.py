@@ -17,16 +17,25 @@ _FACTOR_LIMIT = 4.0
 
 @dataclass(frozen=True, eq=False)
 class LinearTerms:
-    """The main terms, and then the squares and pairwise products of those at the positions `factors`.
+    """The main terms, then the squares and pairwise products of some, and then linear splines.
 
-    `columns` has each main term's column of the matrix. The last of those terms are indicators, of the
-    levels in `codes`. With `has_gaps`, a gap counts as a typical value.
+    Attributes
+    ----------
+    columns, codes
+        Each main term's column of the matrix. The last main terms are indicators, of the levels in `codes`.
+    has_gaps
+        Whether the matrix may have gaps. A gap counts as a typical value.
+    factors
+        The positions of the main terms that are multiplied.
+    knots
+        For each spline term, a main term's position and a value, below which the spline is zero.
     """
 
     columns: list[int]
     codes: list[int]
     has_gaps: bool
     factors: list[int] = field(default_factory=list)
+    knots: list[tuple[int, float]] = field(default_factory=list)
 
     @classmethod
     def of(cls, features: Sequence[Feature], has_gaps: bool) -> "LinearTerms":
@@ -38,7 +47,7 @@ class LinearTerms:
 
     @property
     def width(self) -> int:
-        return len(self.columns) + len(self.factors) * (len(self.factors) + 1) // 2
+        return len(self.columns) + len(self.factors) * (len(self.factors) + 1) // 2 + len(self.knots)
 
     def only(self, positions: Sequence[int]) -> "LinearTerms":
         """Keep the main terms at these ascending positions, and no products."""
@@ -50,8 +59,9 @@ class LinearTerms:
         """Keep the main terms that come from no excluded column, and no products."""
         return self.only([position for position, column in enumerate(self.columns) if column not in excluded])
 
-    def with_products(self, factors: Sequence[int]) -> "LinearTerms":
-        return replace(self, factors=list(factors))
+    @property
+    def main(self) -> "LinearTerms":
+        return replace(self, factors=[], knots=[])
 
     @cached_property
     def _categories(self) -> tuple[list[int], np.ndarray, np.ndarray]:
@@ -75,6 +85,12 @@ class LinearTerms:
         xp = namespace(main)
         return xp.clip(main[xp.asarray(self.factors)], -_FACTOR_LIMIT, _FACTOR_LIMIT)
 
+    def _splines(self, main: Array) -> Array:
+        xp, (positions, knots) = namespace(main), zip(*self.knots, strict=True)
+        splines = main[xp.asarray(positions)]
+        splines -= xp.asarray(knots, dtype="float32")[:, None]
+        return xp.maximum(splines, 0, out=splines)
+
     def design(self, values: Array, rows: Array, responses: Array | None = None) -> Array:
         """Stack a row of ones, the terms, and any rows of `responses`."""
         xp, main = namespace(values), self.main_terms(values, rows)
@@ -88,6 +104,8 @@ class LinearTerms:
                 stop = start + len(factors) - first
                 xp.multiply(factors[first], factors[first:], out=design[start:stop])
                 start = stop
+        if self.knots:
+            design[1 + self.width - len(self.knots) : 1 + self.width] = self._splines(main)
         if responses is not None:
             design[1 + self.width :] = responses
         return design
@@ -115,7 +133,7 @@ class LinearTerms:
         if self.factors:  # The products are a quadratic form, which is quicker than listing them.
             first, second = map(xp.asarray, np.triu_indices(len(self.factors)))
             form = xp.zeros((len(by_class), len(self.factors), len(self.factors)), coefficients.dtype)
-            form[:, first, second] = by_class[:, 1 + count :]
+            form[:, first, second] = by_class[:, 1 + count : 1 + count + len(first)]
         result = xp.empty((len(by_class), len(rows)), "float32")
         for chunk in row_chunks(values, len(rows), count + len(by_class) * len(self.factors)):
             main = self.main_terms(values, rows[chunk])
@@ -123,6 +141,8 @@ class LinearTerms:
             if self.factors:
                 factors = self._factor_values(main)
                 total += ((form @ factors) * factors).sum(axis=1)
+            if self.knots:
+                total += by_class[:, -len(self.knots) :] @ self._splines(main)
             result[:, chunk] = total
         return result[0] if coefficients.ndim == 1 else result
 

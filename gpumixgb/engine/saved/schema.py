@@ -58,7 +58,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "shift": (ResidualShift, _keys("labels predictions intercept slope curvature log_spread donor_spreads")),
     "sum": (Model, _keys("parts")),
     "linear fit": (LinearFit, _keys("terms coefficients limits")),
-    "linear terms": (LinearTerms, _keys("columns codes has_gaps factors")),
+    "linear terms": (LinearTerms, _keys("columns codes has_gaps factors knots")),
     "level effects": (LevelEffects, _keys("column effects")),
     "trees": (Trees, _keys("booster rounds columns")),
 }
