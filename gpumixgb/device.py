@@ -24,6 +24,7 @@ log = logging.getLogger("gpumixgb")
 
 # CuPy's default number of generator states follows the GPU model, and the draws follow that number.
 _GENERATOR_STATES = 1 << 15
+_THREADS_PER_BLOCK = 256
 
 # An estimate, which `bench/gpu.sh smoke` can replace with a measurement. Starting CUDA and loading the
 # kernels takes about 2 s, and the launches of a default run about 1 s whatever the rows. In those 3 s, two
@@ -269,6 +270,13 @@ def kernel_source(name: str) -> str:
 def kernel(name: str) -> Any:
     """Return the `RawKernel` that the source file of the same name defines."""
     return import_module("cupy").RawKernel(kernel_source(name), name)
+
+
+def launch(name: str, threads: int, *arguments: Array | int) -> None:
+    """Run a kernel on at least so many threads. It checks neither the types nor the strides of its arrays."""
+    blocks = threads // _THREADS_PER_BLOCK + 1
+    typed = tuple(np.int64(argument) if isinstance(argument, int) else argument for argument in arguments)
+    kernel(name)((blocks,), (_THREADS_PER_BLOCK,), typed)
 
 
 def row_chunks(array: Array, rows: int, width: int) -> list[slice]:

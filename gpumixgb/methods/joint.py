@@ -49,7 +49,7 @@ class JointNormal(Method):
         values, terms = context.matrix.values, LinearTerms.of(context.matrix.features, has_gaps=True)
         xp, self._columns = namespace(values), np.array(terms.columns)
         gaps = xp.isnan(values).take(xp.asarray(self._columns), axis=1)
-        design = xp.ascontiguousarray(terms.main_terms(values, xp.arange(len(values))).T)
+        design = xp.ascontiguousarray(terms.design(values, xp.arange(len(values)))[1:].T)
         self._rows = Incomplete(xp.where(gaps, np.float32("nan"), design))
         self._prior = prior_rows(_IN_BAG * self._rows.fewest_observed, terms.width)
 

@@ -1,18 +1,24 @@
 """The terms of a linear model on the matrix: numbers, indicators of levels, and products of those."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import combinations_with_replacement
 
 import numpy as np
 
-from gpumixgb.device import Array, namespace, row_chunks, to_host
+from gpumixgb.device import Array, launch, namespace, on_gpu, row_chunks, to_host
 from gpumixgb.table.matrix import Feature, gather
 
 # A category gets indicators for its commonest levels: at most the first number, and about the second in all.
 _INDICATORS_EACH, _INDICATORS_IN_ALL = 31, 256
 # The factors of a product are cut off at this many standard deviations, so that an outlier is not squared.
 _FACTOR_LIMIT = 4.0
+# On the CPU: copying a cell costs so many multiplications in place; few rows gain nothing by avoiding it; and
+# chunks that were sized for a wider design would be too short for NumPy.
+_COPY_COST, _FEW_ROWS, _WIDEST_CHUNK = 8, 1000, 128
+
+_pairs = cache(np.triu_indices)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +57,7 @@ class LinearTerms:
 
     def only(self, positions: Sequence[int]) -> "LinearTerms":
         """Keep the main terms at these ascending positions, and no products."""
-        plain = len(self.columns) - len(self.codes)
-        codes = [self.codes[position - plain] for position in positions if position >= plain]
+        codes = [self.codes[position - self._plain] for position in positions if position >= self._plain]
         return LinearTerms([self.columns[position] for position in positions], codes, self.has_gaps)
 
     def without(self, excluded: Collection[int]) -> "LinearTerms":
@@ -63,64 +68,89 @@ class LinearTerms:
     def main(self) -> "LinearTerms":
         return replace(self, factors=[], knots=[])
 
-    @cached_property
-    def _categories(self) -> tuple[list[int], np.ndarray, np.ndarray]:
-        """The columns to read, each indicator's place among them, and its level."""
-        plain = len(self.columns) - len(self.codes)
-        coded, places = np.unique(np.array(self.columns[plain:], dtype=int), return_inverse=True)
-        return self.columns[:plain] + coded.tolist(), plain + places, np.array(self.codes, "float32")[:, None]
-
-    def main_terms(self, values: Array, rows: Array) -> Array:
-        """Compute the main terms of these rows of the matrix, a row for each term."""
-        xp, (columns, places, codes) = namespace(values), self._categories
-        block = gather(values, rows, columns)
-        if self.has_gaps:
-            xp.copyto(block, 0, where=xp.isnan(block))
-        if not self.codes:
-            return block
-        indicators = block[xp.asarray(places)] == xp.asarray(codes)
-        return xp.concatenate([block[: len(self.columns) - len(self.codes)], indicators], dtype="float32")
-
-    def _factor_values(self, main: Array) -> Array:
-        xp = namespace(main)
-        return xp.clip(main[xp.asarray(self.factors)], -_FACTOR_LIMIT, _FACTOR_LIMIT)
-
-    def _splines(self, main: Array) -> Array:
-        xp, (positions, knots) = namespace(main), zip(*self.knots, strict=True)
-        splines = main[xp.asarray(positions)]
-        splines -= xp.asarray(knots, dtype="float32")[:, None]
-        return xp.maximum(splines, 0, out=splines)
-
     def design(self, values: Array, rows: Array, responses: Array | None = None) -> Array:
-        """Stack a row of ones, the terms, and any rows of `responses`."""
-        xp, main = namespace(values), self.main_terms(values, rows)
-        design = xp.empty(
-            (1 + self.width + (0 if responses is None else len(responses)), len(rows)), "float32"
-        )
-        design[0], design[1 : 1 + len(main)] = 1, main
-        if self.factors:
-            factors, start = self._factor_values(main), 1 + len(main)
-            for first in range(len(factors)):
-                stop = start + len(factors) - first
-                xp.multiply(factors[first], factors[first:], out=design[start:stop])
-                start = stop
-        if self.knots:
-            design[1 + self.width - len(self.knots) : 1 + self.width] = self._splines(main)
+        """Stack, for these rows of the matrix, a line of ones, a line for each term, and any `responses`."""
+        xp, lines = namespace(values), 1 + self.width
+        design = xp.empty((lines + (0 if responses is None else len(responses)), len(rows)), "float32")
+        if on_gpu(values):
+            matrix, rows = xp.asfortranarray(values), xp.ascontiguousarray(rows, dtype="int64")
+            if (device := matrix.device.id) not in self._tables:
+                self._tables[device] = xp.asarray(self._table())
+            arguments = matrix, len(matrix), rows, len(rows), self._tables[device], lines, int(self.has_gaps)
+            launch("design", lines * len(rows), *arguments, design)
+        else:
+            self._design_on_cpu(values, rows, design)
         if responses is not None:
-            design[1 + self.width :] = responses
+            design[lines:] = responses
         return design
 
-    def chunks(self, values: Array, rows: Array) -> Iterator[slice]:
-        return iter(row_chunks(values, len(rows), self.width + 2))
+    @cached_property
+    def _tables(self) -> dict[int, Array]:
+        return {}
+
+    def _table(self) -> np.ndarray:
+        """Describe the terms as kernels/design.cu reads them."""
+        main = list(zip(self.columns, [-1] * self._plain + self.codes, strict=True))
+        pairs = combinations_with_replacement(self.factors, 2)
+        table: list[tuple[float, ...]] = [(0, 0, 0, 0, 0, 0), *((1, *term, 0, 0, 0) for term in main)]
+        table += [(2, *main[first], *main[second], _FACTOR_LIMIT) for first, second in pairs]
+        table += [(3, *main[position], 0, 0, knot) for position, knot in self.knots]
+        return np.array(table, "float32")
+
+    @property
+    def _plain(self) -> int:
+        return len(self.columns) - len(self.codes)
+
+    @cached_property
+    def _categories(self) -> tuple[list[int], np.ndarray, np.ndarray]:
+        """The columns that have indicators, each indicator's place among them, and its level."""
+        columns, places = np.unique(np.array(self.columns[self._plain :], dtype=int), return_inverse=True)
+        return columns.tolist(), places, np.array(self.codes, "float32")[:, None]
+
+    def _cells(self, values: Array, rows: Array, columns: list[int], out: Array | None = None) -> Array:
+        cells = gather(values, rows, columns, out)
+        if self.has_gaps:
+            np.copyto(cells, 0, where=np.isnan(cells))
+        return cells
+
+    def _main_on_cpu(self, values: Array, rows: Array, main: Array) -> Array:
+        self._cells(values, rows, self.columns[: self._plain], main[: self._plain])
+        if self.codes:
+            columns, places, codes = self._categories
+            main[self._plain :] = self._cells(values, rows, columns)[places] == codes
+        return main
+
+    def _splines(self, main: Array) -> Array:
+        positions, knots = zip(*self.knots, strict=True)
+        splines = main[list(positions)]
+        splines -= np.array(knots, "float32")[:, None]
+        return np.maximum(splines, 0, out=splines)
+
+    def _design_on_cpu(self, values: Array, rows: Array, design: Array) -> None:
+        """Do on the CPU what kernels/design.cu does."""
+        start, design[0] = 1 + len(self.columns), 1
+        main = self._main_on_cpu(values, rows, design[1:start])
+        factors = main[self.factors].clip(-_FACTOR_LIMIT, _FACTOR_LIMIT)
+        for first, factor in enumerate(factors):
+            np.multiply(factor, factors[first:], out=design[start : (start := start + len(factors) - first)])
+        if self.knots:
+            design[start : start + len(self.knots)] = self._splines(main)
+
+    def chunks(self, values: Array, rows: Array) -> list[slice]:
+        return row_chunks(values, len(rows), min(self.width + 2, _WIDEST_CHUNK))
 
     def gram(self, values: Array, rows: Array, responses: Array, precise: bool = True) -> np.ndarray:
         """Sum the products of [1, terms, responses] over these rows: in float64 if `precise`."""
-        total = 0
+        total = None
         for chunk in self.chunks(values, rows):
             design = self.design(values, rows[chunk], responses[:, chunk])
             design = design.astype("float64") if precise else design
-            total = total + (design @ design.T).astype("float64", copy=False)
-        return to_host(total)
+            total = (
+                design @ design.T
+                if total is None
+                else total.astype("float64", copy=False) + design @ design.T
+            )
+        return to_host(total).astype("float64", copy=False)
 
     def predict(self, values: Array, rows: Array, coefficients: Array) -> Array:
         """Multiply [1, terms] by coefficients, which have a column for each class if there are several.
@@ -128,30 +158,57 @@ class LinearTerms:
         The result is float32, with any classes along its first axis. Float64 coefficients make equal rows
         tie wherever they lie in a batch of any size.
         """
-        xp, count = namespace(values), len(self.columns)
-        by_class = coefficients.reshape(len(coefficients), -1).T
-        if self.factors:  # The products are a quadratic form, which is quicker than listing them.
-            first, second = map(xp.asarray, np.triu_indices(len(self.factors)))
-            form = xp.zeros((len(by_class), len(self.factors), len(self.factors)), coefficients.dtype)
-            form[:, first, second] = by_class[:, 1 + count : 1 + count + len(first)]
-        result = xp.empty((len(by_class), len(rows)), "float32")
-        for chunk in row_chunks(values, len(rows), count + len(by_class) * len(self.factors)):
-            main = self.main_terms(values, rows[chunk])
-            total = by_class[:, 1 : 1 + count] @ main + by_class[:, :1]
-            if self.factors:
-                factors = self._factor_values(main)
-                total += ((form @ factors) * factors).sum(axis=1)
+        xp = namespace(values)
+        if on_gpu(values) or len(rows) < _FEW_ROWS:
+            parts = [coefficients.T @ self.design(values, rows[chunk]) for chunk in self.chunks(values, rows)]
+            return (parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=-1)).astype(
+                "float32", copy=False
+            )
+        result = self._predict_on_cpu(values, rows, coefficients.reshape(len(coefficients), -1).T)
+        return (result[0] if coefficients.ndim == 1 else result).astype("float32", copy=False)
+
+    def _predict_on_cpu(self, values: Array, rows: Array, by_class: np.ndarray) -> np.ndarray:
+        """Predict with no design matrix: the products are a quadratic form, and most cells need no copy."""
+        count, factors = len(self.columns), len(self.factors)
+        slopes, terms = by_class[:, 1 : 1 + count], self
+        result = np.repeat(by_class[:, :1], len(rows), axis=1)
+        is_dense = _COPY_COST * len(rows) * self._plain > values.size * len(by_class)
+        if is_dense and not self.has_gaps and by_class.dtype == values.dtype:
+            spread = np.zeros((len(by_class), values.shape[1]), values.dtype)
+            spread[:, self.columns[: self._plain]] = slopes[:, : self._plain]
+            result += (spread @ values.T).take(rows, axis=1)
+            left, terms = self._nonlinear_part
+            slopes = slopes[:, left] * (left >= self._plain)
+        form = np.zeros((len(by_class), factors, factors), by_class.dtype)
+        form[:, *_pairs(factors)] = by_class[:, 1 + count : 1 + self.width - len(self.knots)]
+        for chunk in row_chunks(
+            values, len(rows) * bool(terms.columns), len(terms.columns) + form[:, :, :3].size
+        ):
+            main = np.empty((len(terms.columns), len(rows[chunk])), "float32")
+            total = slopes @ terms._main_on_cpu(values, rows[chunk], main)
+            if factors:
+                cut = main[terms.factors].clip(-_FACTOR_LIMIT, _FACTOR_LIMIT)
+                total += np.einsum("cfr,fr->cr", form @ cut, cut)
             if self.knots:
-                total += by_class[:, -len(self.knots) :] @ self._splines(main)
-            result[:, chunk] = total
-        return result[0] if coefficients.ndim == 1 else result
+                total += by_class[:, -len(self.knots) :] @ terms._splines(main)
+            result[:, chunk] += total
+        return result
+
+    @cached_property
+    def _nonlinear_part(self) -> tuple[np.ndarray, "LinearTerms"]:
+        """The positions of the indicators and of the terms in products and splines, and those terms alone."""
+        splined = (position for position, _ in self.knots)
+        positions = sorted({*range(self._plain, len(self.columns)), *self.factors, *splined})
+        factors = [positions.index(position) for position in self.factors]
+        knots = [(positions.index(position), knot) for position, knot in self.knots]
+        return np.array(positions, dtype=int), replace(self.only(positions), factors=factors, knots=knots)
 
     def sums(self, values: Array, rows: Array, starts: Array) -> np.ndarray:
         """Sum the main terms over each run of `rows`. Runs begin at `starts`, which ends with len(rows)."""
         xp = namespace(values)
         total = xp.zeros((len(self.columns), len(starts) - 1))
         for chunk in self.chunks(values, rows):
-            main = xp.nan_to_num(self.main_terms(values, rows[chunk]))
+            main = xp.nan_to_num(self.design(values, rows[chunk])[1:])
             cumulative = xp.zeros((len(main), main.shape[1] + 1))
             cumulative[:, 1:] = xp.cumsum(main, axis=1, dtype="float64")
             total += xp.diff(cumulative[:, xp.clip(starts - chunk.start, 0, main.shape[1])], axis=1)

@@ -2,21 +2,18 @@
 
 import numpy as np
 
-from gpumixgb.device import Array, kernel, namespace, on_gpu
-
-_THREADS_PER_BLOCK = 256
+from gpumixgb.device import Array, launch, namespace, on_gpu
 
 
 def match(donors: Array, recipients: Array, k: int, uniforms: Array) -> Array:
-    """Each recipient's donor, as a position in `donors`. Keys are finite; `uniforms` has a draw for each."""
+    """Find each recipient's donor, as a position in `donors`. Keys are finite, and each has a uniform."""
     order = namespace(donors).argsort(donors, kind="stable")
     return order[nearest(donors[order], recipients, k, uniforms)]
 
 
 def nearest(donors: Array, recipients: Array, k: int, uniforms: Array) -> Array:
-    """As `match`, for sorted donors. Donors that tie with one of the k nearest have the same chance."""
+    """Match among sorted donors. Donors that tie with one of the k nearest have the same chance."""
     xp = namespace(donors)
-    # The kernel checks neither types nor strides.
     donors, recipients, uniforms = (
         xp.ascontiguousarray(array, dtype="float64") for array in (donors, recipients, uniforms)
     )
@@ -24,12 +21,7 @@ def nearest(donors: Array, recipients: Array, k: int, uniforms: Array) -> Array:
     if not on_gpu(donors):
         return _nearest_on_cpu(donors, recipients, k, uniforms)
     picks = xp.empty(len(recipients), dtype="int64")
-    sizes = np.int64(len(donors)), np.int64(len(recipients)), np.int64(k)
-    kernel("match")(
-        (len(recipients) // _THREADS_PER_BLOCK + 1,),
-        (_THREADS_PER_BLOCK,),
-        (donors, sizes[0], recipients, uniforms, sizes[1], sizes[2], picks),
-    )
+    launch("match", len(picks), donors, len(donors), recipients, uniforms, len(picks), int(k), picks)
     return picks
 
 

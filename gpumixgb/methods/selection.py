@@ -1,5 +1,7 @@
 """The default method's choices of terms, scale and columns, and its models of the gaps and of the spread."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from gpumixgb.device import Array, namespace, special, to_host
@@ -13,6 +15,7 @@ _SAMPLE_ROWS = 10_000
 # Main terms are screened past the second number, and past the first where the rows are not ample.
 _UNSCREENED_TERMS, _MOST_TERMS, _FEWEST_SCREENED = 128, 512, 8
 _MOST_FACTORS, _TESTED_CLASSES = 12, 4
+_KNOTS, _ROWS_PAST_A_KNOT, _MOST_SPLINES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98), 60, 6
 _MOST_PILOT_COLUMNS = 64
 _QUANTILES = 40
 # A residual is rescaled for a recipient by no more than the square of this factor.
@@ -26,7 +29,7 @@ def select_terms(
     sample: Array,
     rows: int,
     may_rank: bool,
-    products: bool,
+    nonlinear: bool,
 ) -> tuple[LinearTerms, Array]:
     """Choose the terms of a column's linear start, and its labels: as they are, or as normal scores.
 
@@ -43,38 +46,80 @@ def select_terms(
     tested = slice(classes or 1)
     if terms.width > min(max(_UNSCREENED_TERMS, rows // AMPLE_ROWS), _MOST_TERMS):
         most = min(max(rows // AMPLE_ROWS, 4 * _FEWEST_SCREENED), _MOST_TERMS)
-        terms = terms.only(_screen_terms(terms.main_terms(values, observed), responses[tested], most))
-    if not (may_rank or products) or len(sample) < 2 * terms.width + 4:
+        terms = terms.only(_screen_terms(terms.design(values, observed)[1:], responses[tested], most))
+    if not (may_rank or nonlinear) or len(sample) < 2 * terms.width + 4:
         return terms, scales[0]
 
-    design = terms.design(values, observed)
-    residuals = _residuals(design, responses)
-    room = min(rows, len(sample)) // AMPLE_ROWS - terms.width
-    if products and room > 0 and terms.width:
-        # A term that is seldom nonzero has too few rows to fit its products.
-        common = to_host((design[1:] != 0).sum(axis=1) >= 10 * AMPLE_ROWS)
-        strength = _product_strength(design[1:], residuals[tested]) * common
-        noise = 2 * np.log(terms.width**2 * (classes or 1)) + 8
-        count = min(_MOST_FACTORS, int((2 * room + 0.25) ** 0.5 - 0.5), np.count_nonzero(strength))
-        if strength.max() > noise and count:
-            terms = terms.with_products(sorted(np.argsort(-strength, kind="stable")[:count].tolist()))
-            residuals = _residuals(terms.design(values, observed), responses) if may_rank else residuals
+    main = terms.design(values, observed)[1:]
+    residuals, room = _residuals(main, responses), min(rows, len(sample)) // AMPLE_ROWS
+    for extend in (_with_products, _with_splines) if nonlinear else ():
+        if 0 < terms.width < room and (
+            extended := extend(terms, main, residuals[tested], room - terms.width)
+        ):
+            terms, residuals = extended, _residuals(extended.design(values, observed)[1:], responses)
     if not may_rank:
         return terms, scales[0]
     scored, raw = np.sqrt(to_host((residuals**2).sum(axis=1)))
     return terms, scales[int(raw * _jacobian(*scales) < scored)]
 
 
+def _with_products(terms: LinearTerms, main: Array, residuals: Array, room: int) -> LinearTerms | None:
+    """Add the squares and products of the likeliest factors, if any product clearly explains a residual."""
+    # A term that is seldom nonzero has too few rows to fit its products.
+    strength = _product_strength(main, residuals) * to_host((main != 0).sum(axis=1) >= 10 * AMPLE_ROWS)
+    count = min(_MOST_FACTORS, int((2 * room + 0.25) ** 0.5 - 0.5), np.count_nonzero(strength))
+    if not count or strength.max() <= 2 * np.log(terms.width**2 * len(residuals)) + 8:
+        return None
+    return replace(terms, factors=sorted(np.argsort(-strength, kind="stable")[:count].tolist()))
+
+
+def _with_splines(terms: LinearTerms, main: Array, residuals: Array, room: int) -> LinearTerms | None:
+    """Add linear splines in the numbers along which a residual clearly bends."""
+    xp, numbers = namespace(main), len(terms.columns) - len(terms.codes)
+    positions = [
+        place
+        for place in (range(numbers) if numbers <= _MOST_PILOT_COLUMNS else terms.factors)
+        if place < numbers
+    ]
+    if not positions or room < len(_KNOTS):
+        return None
+    block = main[xp.asarray(positions)]
+    ordered = to_host(xp.sort(block[:, :2000], axis=1))
+    shares = [share for share in _KNOTS if min(share, 1 - share) * main.shape[1] >= _ROWS_PAST_A_KNOT]
+    knots = ordered[:, (np.array(shares) * ordered.shape[1]).astype(int)]
+    basis = xp.empty((len(block), 1 + len(shares), block.shape[1]), "float32")
+    basis[:, 0], basis[:, 1:] = block, xp.maximum(block[:, None] - xp.asarray(knots)[:, :, None], 0)
+    basis -= basis.mean(axis=2, keepdims=True)
+    residuals = (residuals / (residuals.std(axis=1, keepdims=True) + 1e-30)).astype("float32")
+    grams, crosses = (
+        to_host(basis @ other).astype("float64") for other in (basis.transpose(0, 2, 1), residuals.T)
+    )
+    statistics = np.array(
+        [
+            (cross * solve_normal_equations(gram, cross, 1e-4 * gram[0, 0] + 1e-6)).sum(axis=0).max()
+            for gram, cross in zip(grams, crosses, strict=True)
+        ]
+    )
+    chosen: list[tuple[int, float]] = []
+    for place in np.argsort(-statistics, kind="stable")[: min(_MOST_SPLINES, room // len(_KNOTS))]:
+        if statistics[place] > len(shares) + 2 * np.log(len(positions) * len(residuals)) + 10:
+            inner = (
+                knot for knot in np.unique(knots[place]) if ordered[place, 0] < knot < ordered[place, -1]
+            )
+            chosen += [(positions[place], float(knot)) for knot in inner]
+    return replace(terms, knots=chosen) if chosen else None
+
+
 def _centred(rows: Array) -> Array:
     return rows - rows.mean(axis=1, keepdims=True)
 
 
-def _residuals(design: Array, responses: Array) -> Array:
-    """Regress each row of responses on the design, whose first row is ones."""
-    design, responses = _centred(design[1:].astype("float64")), _centred(responses.astype("float64"))
-    gram = to_host(design @ design.T)
-    slopes = solve_normal_equations(gram, to_host(design @ responses.T), 1e-7 * np.diag(gram) + 1e-30)
-    return responses - namespace(design).asarray(slopes.T) @ design
+def _residuals(terms: Array, responses: Array) -> Array:
+    """Regress each line of responses on the lines of terms."""
+    terms, responses = _centred(terms).astype("float64"), _centred(responses.astype("float64"))
+    gram = to_host(terms @ terms.T)
+    slopes = solve_normal_equations(gram, to_host(terms @ responses.T), 1e-7 * np.diag(gram) + 1e-30)
+    return responses - namespace(terms).asarray(slopes.T) @ terms
 
 
 def _score_statistics(terms: Array, responses: Array) -> np.ndarray:
@@ -88,8 +133,7 @@ def _screen_terms(terms: Array, responses: Array, most: int) -> list[int]:
     xp, noise = namespace(terms), 2 * np.log(len(terms))
     alone = _score_statistics(terms, responses)
     strongest = np.argsort(-alone, kind="stable")[:_FEWEST_SCREENED]
-    design = xp.concatenate([xp.ones_like(terms[:1]), terms[xp.asarray(strongest)]])
-    beside = _score_statistics(terms, _residuals(design, responses))
+    beside = _score_statistics(terms, _residuals(terms[xp.asarray(strongest)], responses))
     ranked = [*strongest[:2].tolist()]
     for statistics in beside, alone:
         ranked += [term for term in np.argsort(-statistics)[: most // 2].tolist() if statistics[term] > noise]
@@ -145,7 +189,7 @@ def fit_propensity(
     if not len(missing) or not (size := len(moments.used)):
         return None
     total = sum(
-        terms.main_terms(values, missing[chunk]).sum(axis=1) for chunk in terms.chunks(values, missing)
+        terms.design(values, missing[chunk])[1:].sum(axis=1) for chunk in terms.chunks(values, missing)
     )
     shift = (to_host(total)[moments.used] / len(missing) - moments.mean) / moments.sd
     noise = 1 / len(missing) + 1 / len(observed)

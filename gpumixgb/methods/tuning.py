@@ -19,6 +19,8 @@ from gpumixgb.table.matrix import gather
 # A half has at most so many rows for each gap, past the least number. More would narrow no interval.
 _ROWS_PER_GAP, _LEAST_ROW_LIMIT = 5, 10_000
 _PILOT_ROWS, _VALIDATION_ROWS, _FEWEST_VALIDATION_ROWS = 50_000, 15_000, 20
+_SAMPLE_ROWS, _SKETCHED_ROWS = 10_000, 2500
+_BACKFITS = 4
 _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 100, 3, 1e-3
 # Trees keep the columns that brought this share of the pilot's gain, up to a number.
 _USEFUL_SHARE, _MOST_TREE_COLUMNS = 0.99, 16
@@ -92,7 +94,15 @@ class Tuning:
             return terms.gram(values, self.target.observed[others], self.labels[None, others])
 
         residuals = labels if offset is None else labels - offset
-        gram = terms.gram(values, rows, residuals[None], self.precise)
+        # The slopes allow for the pilot's level effects, which would take many rounds of backfitting to find.
+        effects = (
+            sum(part.predict(values, rows) for part in self.model.parts if isinstance(part, LevelEffects))
+            if self.model and self.many_levels
+            else None
+        )
+        gram = terms.gram(
+            values, rows, (residuals if effects is None else residuals - effects)[None], self.precise
+        )
         can_validate = len(self.labels) - len(training) >= _FEWEST_VALIDATION_ROWS // 2
         ridge = best_ridge(gram, held_out_gram if can_validate else None, terms.width)
         model = Model(
@@ -130,7 +140,7 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
     if target.is_constant:
         return tuning
     may_rank = context.settings.pmm_type is not None and not target.classes and not target.feature.levels
-    sample = namespace(values).concatenate([split.training[:_PILOT_ROWS], split.held_out[:_PILOT_ROWS]])
+    sample = namespace(values).concatenate([split.training[:_SAMPLE_ROWS], split.held_out[:_SAMPLE_ROWS]])
     terms, labels = select_terms(values, target, terms, sample, len(split.training), may_rank, thorough)
     tuning = replace(tuning, terms=terms, labels=labels)
     training = split.training[:_PILOT_ROWS]
@@ -147,7 +157,8 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
             terms.gram(values, target.observed[sample[:5000]], labels[None, sample[:5000]])
         )
         tuning = replace(tuning, limits=(low - 1, high + 1), precise=precise, many_levels=tuple(many))
-    tuning = replace(tuning, model=tuning.fit_linear(values, training))
+    for _ in range(_BACKFITS if tuning.many_levels else 1):
+        tuning = replace(tuning, model=tuning.fit_linear(values, training))
     if not thorough:
         return tuning
     if target.classes:
@@ -155,7 +166,7 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
         return replace(tuning, is_determined=_is_determined(tuning, values))
     tuning = _with_trees(context, step, tuning)
     assert tuning.model is not None
-    held_out, main_terms = split.held_out[:_PILOT_ROWS], terms.with_products([])
+    held_out, main_terms = split.held_out[:_PILOT_ROWS], terms.main
     propensity = fit_propensity(values, main_terms, target.observed[sample], target.missing, dtype)
     residuals = labels[held_out] - tuning.model.predict(values, rows := target.observed[held_out])
     return replace(
@@ -209,7 +220,7 @@ def _with_trees(context: Context, step: Step, tuning: Tuning) -> Tuning:
     columns = screen_columns(values, columns, target, training, tuning.labels, start)
     # Bins finer than a small table can support cost time, and let trees fit noise.
     bins = min(max(int(2 * len(values) ** 0.5), 32), 256)
-    trainer = Trainer(context, columns, sketch(context, values, columns, 5000), bins)
+    trainer = Trainer(context, columns, sketch(context, values, columns, _SKETCHED_ROWS), bins)
     floor = 0.05 if target.classes else 0.0
     stopping = EarlyStopping(tuning.rows(values, validation, columns, start), _PATIENCE, _LEAST_GAIN, floor)
     most = target.rounds or context.settings.nrounds or _MOST_ROUNDS
@@ -226,5 +237,5 @@ def _with_trees(context: Context, step: Step, tuning: Tuning) -> Tuning:
     count = min(int(np.searchsorted(shares, _USEFUL_SHARE * shares[-1])) + 1, _MOST_TREE_COLUMNS)
     useful = sorted(columns[int(name[1:])] for name, _ in gains[:count])
     if useful != columns:
-        trainer = Trainer(context, useful, sketch(context, values, useful, 5000), bins)
+        trainer = Trainer(context, useful, sketch(context, values, useful, _SKETCHED_ROWS), bins)
     return replace(tuning, model=start.plus(trees), trees=trees, trainer=trainer)

@@ -37,7 +37,7 @@ class Moments:
         """Compute them from sums of products that begin with [1, `width` columns]."""
         mean, second = gram[0, 1 : width + 1] / gram[0, 0], gram[1 : width + 1, 1 : width + 1] / gram[0, 0]
         variance = np.diag(second) - mean**2
-        used = np.flatnonzero(variance > _NEGLIGIBLE * np.diag(second))
+        used = np.flatnonzero(variance > _NEGLIGIBLE * np.diag(second) + _NEGLIGIBLE**2)
         if len(used) < width:
             mean, second = mean[used], second[np.ix_(used, used)]
         sd = np.sqrt(variance[used])

@@ -13,7 +13,7 @@ _LEAST_PENALTY = 0.1
 _STEPS = 30
 # With more coefficients than this, a warm start's Hessian leaves out the products between classes.
 _FULL_HESSIAN = 400
-_HESSIAN_ROWS = 20_000
+_HESSIAN_ROWS = 10_000
 # One step of a refit moves no row's margin further, as the curvature says little beyond that.
 _LONGEST_STEP = 10.0
 
@@ -107,18 +107,21 @@ class WarmStart:
         blocks = 1 if classes * size <= _FULL_HESSIAN else classes
         hessian = xp.zeros((blocks, classes // blocks * size, classes // blocks * size))
         for chunk in row_chunks(design, design.shape[1], classes * size):
-            terms = design[:, chunk].astype("float64")
+            terms = design[:, chunk]
             weighted = probabilities[:, None, chunk] * terms
             grouped = weighted.reshape(blocks, -1, terms.shape[1])
             hessian -= grouped @ grouped.transpose(0, 2, 1)
             for number, square in enumerate(weighted @ terms.T):
                 place = slice(start := 0 if blocks > 1 else number * size, start + size)
                 hessian[number % blocks, place, place] += square
-        # Terms that take no part get no step. The small constant fixes the intercepts' common level.
+        # Terms that take no part get no step. The diagonal gains about one row, which fixes the
+        # intercepts' common level, and a share of itself, which outweighs float32's rounding.
         active = np.tile(np.isin(np.arange(size), used), classes).reshape(blocks, -1)
         both = active[:, :, None] & active[:, None, :]
-        diagonal = (penalty + _LEAST_PENALTY).reshape(blocks, -1, 1) * np.eye(active.shape[1])
-        inverse = np.linalg.inv(to_host(hessian) * (rows / design.shape[1]) * both + diagonal) * both
+        scale = rows / design.shape[1]
+        scaled = to_host(hessian) * scale * both
+        diagonal = (penalty + _LEAST_PENALTY * max(scale, 1)).reshape(blocks, -1, 1) + 1e-4 * abs(scaled)
+        inverse = np.linalg.inv(scaled + diagonal * np.eye(active.shape[1])) * both
         return cls(coefficients, *(xp.asarray(array.astype("float32")) for array in (penalty, inverse)))
 
     def refit(self, design: Array, truth: Array, offset: Array | None) -> Array:

@@ -84,14 +84,18 @@ def to_matrix(table: Table, device: Device, exclude: Collection[int], categorica
     return Matrix(columns[: len(features)].T, features, passed)
 
 
-def gather(values: Array, rows: Array, columns: Sequence[int]) -> Array:
-    """Copy these rows and columns of a matrix, transposed: the copy has a row for each column."""
+def gather(values: Array, rows: Array, columns: Sequence[int], out: Array | None = None) -> Array:
+    """Copy these rows and columns of a matrix, transposed: the copy has a line for each column.
+
+    On the CPU, `out` may give the place for it.
+    """
     xp = namespace(values)
     if on_gpu(values):
         return values.T[xp.asarray(columns, dtype="int64")[:, None], rows]
     if len(values) <= _SHORT_COLUMN:
-        return values.T.take(columns, axis=0).take(rows, axis=1)
-    block, rows = xp.empty((len(columns), len(rows)), values.dtype), rows.astype("intp", copy=False)
+        return values.T.take(columns, axis=0).take(rows, axis=1, out=out, mode="wrap")
+    block = xp.empty((len(columns), len(rows)), values.dtype) if out is None else out
+    rows = rows.astype("intp", copy=False)
     for place, column in enumerate(columns):
         values[:, column].take(rows, out=block[place], mode="wrap")  # The default mode would copy twice.
     return block
