@@ -116,10 +116,11 @@ def _centred(rows: Array) -> Array:
 
 def _residuals(terms: Array, responses: Array) -> Array:
     """Regress each line of responses on the lines of terms."""
-    terms, responses = _centred(terms).astype("float64"), _centred(responses.astype("float64"))
-    gram = to_host(terms @ terms.T)
-    slopes = solve_normal_equations(gram, to_host(terms @ responses.T), 1e-7 * np.diag(gram) + 1e-30)
-    return responses - namespace(terms).asarray(slopes.T) @ terms
+    dtype, penalty = ("float64", 1e-7) if len(terms) <= 2 * _UNSCREENED_TERMS else ("float32", 1e-4)
+    terms, responses = _centred(terms).astype(dtype, copy=False), _centred(responses.astype(dtype))
+    gram = to_host(terms @ terms.T).astype("float64")
+    slopes = solve_normal_equations(gram, to_host(terms @ responses.T), penalty * np.diag(gram) + 1e-30)
+    return responses - namespace(terms).asarray(slopes.T.astype(dtype)) @ terms
 
 
 def _score_statistics(terms: Array, responses: Array) -> np.ndarray:
@@ -185,7 +186,9 @@ def fit_propensity(
     """Fit Fisher's discriminant between the missing and the observed rows, if they clearly differ."""
     xp, observed = namespace(values), observed[: 4 * _SAMPLE_ROWS]
     missing = missing[:: len(missing) // (4 * _SAMPLE_ROWS) + 1]
-    moments = Moments.of(terms.gram(values, observed, xp.empty((0, len(observed)))), terms.width)
+    moments = Moments.of(
+        terms.gram(values, observed, xp.empty((0, len(observed))), precise=False), terms.width
+    )
     if not len(missing) or not (size := len(moments.used)):
         return None
     total = sum(
@@ -193,7 +196,7 @@ def fit_propensity(
     )
     shift = (to_host(total)[moments.used] / len(missing) - moments.mean) / moments.sd
     noise = 1 / len(missing) + 1 / len(observed)
-    direction = solve_normal_equations(moments.correlation, shift, size * noise)
+    direction = solve_normal_equations(moments.correlation, shift, size * noise + 1e-4)
     if shift @ direction / noise < size + 2 * (2 * size) ** 0.5:
         return None
     coefficients = moments.coefficients(np.zeros(1), direction[:, None], terms.width)[:, 0]
@@ -208,10 +211,10 @@ def fit_log_spread(
     if len(rows) < AMPLE_ROWS * (terms.width + 1):
         return None
     # A residual near zero says little, and its log would say a lot.
-    gram = terms.gram(values, rows, xp.log(sizes / (sizes.mean() + 1e-30) + 0.25)[None])
+    gram = terms.gram(values, rows, xp.log(sizes / (sizes.mean() + 1e-30) + 0.25)[None], precise=False)
     moments = Moments.of(gram, terms.width)
     mean, cross = moments.cross(gram, terms.width)
-    slopes = solve_normal_equations(moments.correlation, cross, 1e-4)
+    slopes = solve_normal_equations(moments.correlation, cross, 1e-3)
     explained, size = float((slopes * cross).sum()), len(moments.used)
     statistic = len(rows) * explained / max(gram[-1, -1] / len(rows) - mean[0] ** 2 - explained, 1e-30)
     if statistic <= size + 4 * (2 * size) ** 0.5:

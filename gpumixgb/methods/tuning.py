@@ -21,6 +21,7 @@ _ROWS_PER_GAP, _LEAST_ROW_LIMIT = 5, 10_000
 _PILOT_ROWS, _VALIDATION_ROWS, _FEWEST_VALIDATION_ROWS = 50_000, 15_000, 20
 _SAMPLE_ROWS, _SKETCHED_ROWS = 10_000, 2500
 _BACKFITS = 4
+_CACHED_CELLS = 1 << 21
 _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 100, 3, 1e-3
 # Trees keep the columns that brought this share of the pilot's gain, up to a number.
 _USEFUL_SHARE, _MOST_TREE_COLUMNS = 0.99, 16
@@ -79,6 +80,8 @@ class Tuning:
     def fit_linear(self, values: Array, training: Array, trees: Trees | None = None) -> Model:
         """Fit the linear start to these donors, beside any trees that are given."""
         xp, terms = namespace(values), self.terms
+        if values.size > _CACHED_CELLS:  # Rows are read sooner in their own order.
+            training = xp.sort(self.target.observed[training].astype("int64") << 32 | training) & 0xFFFFFFFF
         rows, labels = self.target.observed[training], self.labels[training]
         offset = None if trees is None else trees.predict(values, rows)
         if self.warm_start is not None:
@@ -154,7 +157,7 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
             if features[index].levels > MOST_CLASSES
         ]
         precise = _is_ill_conditioned(
-            terms.gram(values, target.observed[sample[:5000]], labels[None, sample[:5000]])
+            terms.gram(values, target.observed[sample[:5000]], labels[None, sample[:5000]], precise=False)
         )
         tuning = replace(tuning, limits=(low - 1, high + 1), precise=precise, many_levels=tuple(many))
     for _ in range(_BACKFITS if tuning.many_levels else 1):
