@@ -4,10 +4,14 @@ import os
 from collections.abc import Hashable, Mapping
 from typing import Any, Literal
 
+from gpumixgb.blocks import is_dask_frame
 from gpumixgb.engine.result import as_completed, complete, prepare
+from gpumixgb.errors import InputError
 from gpumixgb.imputations import Imputations
 from gpumixgb.options import Names, Options
 from gpumixgb.table.adapters import wrap
+
+_NOT_OPTIONS = ("table", "block_rows")
 
 
 def impute(
@@ -41,6 +45,7 @@ def impute(
     progress: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
     client: Any = None,
+    block_rows: int | None = None,
 ) -> Imputations:
     """Fill a table's gaps m times, by Algorithm 1 of Deng and Lumley (2022).
 
@@ -51,6 +56,7 @@ def impute(
     ----------
     table
         A cuDF, pandas or Polars frame, an Arrow table, or a 2-D CuPy or NumPy array. Null and NaN are gaps.
+        A Dask frame is imputed in random blocks of rows, and gives Dask frames.
     m
         The number of completed tables.
     maxit
@@ -111,8 +117,16 @@ def impute(
         A folder for each chain's latest state. After an interruption, the same call goes on from there.
     client
         A Dask client, whose workers then run the chains. `device` applies on the workers.
+    block_rows
+        About how many rows of a Dask frame are imputed together. By default, as many as a worker can hold.
     """
-    options = Options(**{name: value for name, value in locals().items() if name != "table"})
+    options = Options(**{name: value for name, value in locals().items() if name not in _NOT_OPTIONS})
+    if is_dask_frame(table):
+        from gpumixgb.blocks.run import impute_blocks
+
+        return impute_blocks(table, options, block_rows)
+    if block_rows is not None:
+        raise InputError("`block_rows` is for a Dask frame. Leave it out, or pass one.")
     setup = prepare(wrap(table), options)
     with setup.device.current():
         return Imputations(as_completed(setup, complete(setup)))

@@ -1,0 +1,153 @@
+"""Imputing a Dask frame: each block is a task that runs the engine."""
+
+import json
+import os
+import warnings
+from collections.abc import Hashable, Mapping
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gpumixgb.atomic import replacing
+from gpumixgb.blocks.block import Block
+from gpumixgb.blocks.choices import check_options, rows_that_fit, settle
+from gpumixgb.blocks.layout import Layout, Partitions, unpacked
+from gpumixgb.blocks.result import BlockImputations
+from gpumixgb.blocks.scheduler import Cluster, Scheduler, task
+from gpumixgb.blocks.stored import StoredBlocks
+from gpumixgb.blocks.survey import Survey, library_of, with_types
+from gpumixgb.device import choose
+from gpumixgb.engine.checkpoint import RunFolder, fingerprint
+from gpumixgb.engine.progress import progress_bar
+from gpumixgb.engine.result import as_completed, complete
+from gpumixgb.errors import InputError
+from gpumixgb.options import Options, check_int, resolve, seed_or_new, snapshot
+from gpumixgb.plan.setup import Setup
+from gpumixgb.table.adapters import wrap
+
+_FEWEST_ROWS = 1000
+_COUNT_FILE = "blocks.json"
+
+
+def impute_blocks(frame: Any, options: Options, block_rows: int | None) -> BlockImputations:
+    """Do the work of `impute` for a Dask frame."""
+    check_options(options)
+    options, m = snapshot(options), check_int("m", options.m, least=1)
+    block_rows = None if block_rows is None else check_int("block_rows", block_rows, least=1)
+    resolve(options)
+    meta = wrap(frame._meta)
+    as_levels = meta.positions(options.categorical, "categorical") | meta.positions(options.by, "by")
+    scheduler = Scheduler.of(options.client, options.device)
+    with ExitStack() as stack:
+        folder = None if options.checkpoint is None else stack.enter_context(RunFolder(options.checkpoint))
+        seed = seed_or_new(folder.seed if folder and options.seed is None else options.seed)
+        partitions = Partitions.of(scheduler, frame, as_levels)
+        survey = partitions.survey
+        if not survey.rows or not survey.names:
+            raise InputError(
+                f"The table has {survey.rows} rows and {len(survey.names)} columns: nothing to impute."
+            )
+        # Chains on a worker's one thread need no more memory than one chain.
+        fitting = max(rows_that_fit(survey, m, scheduler.memory()), _FEWEST_ROWS)
+        count = -(-survey.rows // (block_rows or fitting))
+        if folder:
+            count = _claim(folder, seed, scheduler.device, survey, count, block_rows is not None)
+        shared = replace(options, seed=seed, device=scheduler.device, client=None, checkpoint=None)
+        choices, layout = settle(
+            partitions, replace(shared, progress=False), Layout(seed, survey.rows, count)
+        )
+        for warning in choices.caught:
+            warnings.warn(warning, stacklevel=3)
+        job = _Job(
+            options=replace(choices.options, checkpoint=folder.path.absolute() if folder else None),
+            passed=choices.passed,
+            survey=replace(survey, lengths=[survey.rows]),
+            empty=partitions.empty,
+            count=count,
+            threads=1 if isinstance(scheduler, Cluster) else None,
+        )
+        with progress_bar(count, options.progress) as advance:
+            blocks, summaries = scheduler.keep(
+                [task(job.impute, *each) for each in enumerate(partitions.to_blocks(layout))], advance
+            )
+    stored = StoredBlocks.of(partitions, layout, blocks, summaries)
+    return BlockImputations(stored, choices)
+
+
+def _claim(folder: RunFolder, seed: int, device: str, survey: Survey, count: int, is_chosen: bool) -> int:
+    """Take a checkpoint for this run, and return its number of blocks, which other workers must keep to.
+
+    Each block has a checkpoint of its own inside, which checks its rows and the options.
+    """
+    table = [survey.rows, [(str(column.name), column.observed) for column in survey.columns]]
+    folder.claim(seed, device, table=fingerprint(table), options="blocks")
+    path = folder.path / _COUNT_FILE
+    if not path.exists():
+        with replacing(path) as draft:
+            draft.write_text(json.dumps(count), "utf-8")
+    if not (text := path.read_bytes()).isdigit() or not 0 < int(text) <= survey.rows:
+        raise folder.refusal(f"has a damaged {_COUNT_FILE}")
+    if is_chosen and int(text) != count:
+        raise folder.refusal("is from a run with another `block_rows`")
+    return int(text)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What the `count` blocks share. `threads` limits the cores of one, where each core has its own."""
+
+    options: Options
+    passed: Mapping[Hashable, str]
+    survey: Survey
+    empty: Any
+    count: int
+    threads: int | None
+
+    def impute(self, number: int, shuffled: Any) -> Block | None:
+        if not len(shuffled):
+            return None
+        frame, keys = unpacked(shuffled, self.empty)
+        seed = np.random.SeedSequence(self.options.seed, spawn_key=[number]).generate_state(1, "uint64")
+        options = replace(self.options, seed=int(seed[0]), checkpoint=self._checkpoint(number))
+        # Every block then has all the levels, with the same codes.
+        coded = {
+            position: library_of(frame).CategoricalDtype(column.levels)
+            for position, column in enumerate(self.survey.columns)
+            if column.levels is not None and column.dtype.name != "category"
+        }
+        table, device = wrap(with_types(frame, coded)), choose(options.device)
+        with device.current(), threadpool_limits(self.threads, "openmp") if self.threads else nullcontext():
+            try:
+                setup = Setup(table, options, device)
+                self._require_donors(setup, frame)
+            except InputError as error:
+                raise InputError(f"In block {number + 1} of {self.count}: {error}") from None
+            completed = as_completed(setup, complete(setup))
+        size = int(frame.memory_usage(deep=True).sum())
+        dtypes = {position: self.empty.dtypes.iloc[position] for position in coded}
+        return Block(replace(completed, passed_through=self.passed), keys % self.survey.rows, dtypes, size)
+
+    def _checkpoint(self, number: int) -> Path | None:
+        if self.options.checkpoint is None:
+            return None
+        if not (Path(self.options.checkpoint) / _COUNT_FILE).exists():
+            raise InputError(
+                f"A worker cannot reach the checkpoint {os.fspath(self.options.checkpoint)!r}. Name a folder "
+                "on a file system that all workers share."
+            )
+        return Path(self.options.checkpoint) / f"block{number}"
+
+    def _require_donors(self, setup: Setup, frame: Any) -> None:
+        """Refuse a column that other blocks would fill, while this one left its gaps."""
+        columns = setup.options.columns
+        for name in setup.passed.keys() - self.passed.keys():
+            position = setup.table.position(name, "columns")
+            if columns is None and not int(frame.iloc[:, position].count()):
+                raise InputError(
+                    f"Column {name!r} has {self.survey.columns[position].observed:,} observed value(s), none "
+                    "of them here. List it in `exclude`, or raise `block_rows`."
+                )
