@@ -33,14 +33,13 @@ def cars():
 @pytest.mark.parametrize(
     "where",
     [
-        {"car_age": "has_car == 'yes'"},
         {"car_age": cars().has_car == "yes"},
         {"car_age": (cars().has_car == "yes").tolist()},
         {"car_age": pd.Categorical(cars().has_car == "yes", [True, False])},
         cars().isna().assign(car_age=cars().has_car == "yes").iloc[:, ::-1],
         np.column_stack([np.ones(60, bool), cars().has_car == "yes"]),
     ],
-    ids=["expression", "series", "list", "category", "frame", "array"],
+    ids=["series", "list", "category", "frame", "array"],
 )
 def test_where_keeps_gaps_and_changes_no_observed_cell(device, where):
     table = cars()
@@ -195,8 +194,14 @@ def test_each_group_has_its_own_model_and_donors(device, method):
         ({"delta": {"y": np.nan}}, "'y' a finite number"),
         ({"delta": 1}, "must be a dict"),
         ({"derived": {"y": len}}, "'y' an expression as text"),
-        ({"derived": {"y": "x + flag"}}, "'y' from 'flag'"),
-        ({"derived": {"y": "count", "count": "x"}}, "itself derived"),
+        ({"derived": {"y": "x + group"}}, "'group' holds levels"),
+        ({"derived": {"group": "x"}}, "numbers and times, which 'group'"),
+        ({"where": {"y": "count > 0", "count": "y > 0"}}, "goes in a circle"),
+        ({"bounds": {"y": ("y + x", None)}}, "'y' depend on that column itself"),
+        ({"bounds": {"y": ("1 + 1", None)}}, "uses no column"),
+        ({"delta": {"y": {"x": 1}}}, "not true or false"),
+        ({"delta": {"y": {"x > 0": "a"}}}, "'y' a finite number"),
+        ({"derived": {"y": "count", "count": "y"}}, "'y' from 'count' from 'y'"),
         ({"by": "group"}, "'group' is in `by`, but"),
         ({"by": "x"}, "no observed value where x="),
         ({"by": "x", "analysis": "y ~ x"}, "`by` cannot be combined"),

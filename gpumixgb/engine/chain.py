@@ -10,11 +10,12 @@ from typing import Protocol
 
 from gpumixgb.device import Array
 from gpumixgb.engine.record import ChainRecorder
+from gpumixgb.engine.related import RelatedColumns
 from gpumixgb.methods.base import Method, Sampler, Step
 from gpumixgb.methods.column import Draw, Target
 from gpumixgb.methods.marginal import MarginalFill
 from gpumixgb.methods.streams import Purpose, Streams
-from gpumixgb.plan.derived import Derived
+from gpumixgb.plan.relations import Relations
 
 
 class Fitter(Protocol):
@@ -33,8 +34,8 @@ class Job:
         The matrix, with its gaps.
     targets
         The columns to draw, in the order of their visits.
-    derived
-        The columns to compute, each with the rows of its gaps.
+    relations
+        The rules that read other columns: follow-ups, derived columns, and limits that are expressions.
     initial
         The kind of first fill, as the option names it.
     check
@@ -43,7 +44,7 @@ class Job:
 
     values: Array
     targets: Sequence[Target]
-    derived: Sequence[tuple[Derived, Array]]
+    relations: Relations
     initial: str
     check: Callable[[], None] = lambda: None
 
@@ -57,7 +58,7 @@ class Job:
         if not is_first_sweep or self.initial != "sequential":
             return excluded
         waiting = {target.index for target in self.targets[turn:] if len(target.missing)}
-        computed = {column.index for column, _ in self.derived if waiting & column.sources.keys()}
+        computed = {column.index for column in self.relations.derived if waiting & column.sources.keys()}
         return excluded | waiting | {index for index in computed if index is not None}
 
 
@@ -67,10 +68,8 @@ class Chain:
     def __init__(self, job: Job, streams: Streams, draws: Sequence[Draw]) -> None:
         self.job, self.streams, self.values = job, streams, job.values.copy(order="F")
         self.draws = {target.index: draw for target, draw in zip(job.targets, draws, strict=True)}
-        for target in job.targets:
-            self.values[:, target.index][target.missing] = target.cells_of(self.draws[target.index])
-        for column, rows in job.derived:
-            column.update(self.values, rows)
+        self.related = RelatedColumns(job.relations, job.targets, self.values, job.values)
+        self.related.write(list(zip(job.targets, draws, strict=True)), is_start=True)
 
     def step(self, iteration: int, sweep: int, turn: int) -> Step:
         excluded = self.job.excluded_predictors(turn, iteration == sweep == 0)
@@ -88,17 +87,14 @@ class Chain:
         for turn, target in enumerate(self.job.targets):
             self.job.check()
             step = self.step(iteration, sweep, turn)
-            draw = method.fit(step).draw(target, self.values, target.missing, step.generator)
-            self._write(target, target.apply_limits(draw, step.generator))
+            self._write([(target, self.related.draw(method.fit(step), step))])
+            self._write(self.related.constrain(target))
             if advance:
                 advance()
 
-    def _write(self, target: Target, draw: Draw) -> None:
-        self.draws[target.index] = draw
-        self.values[:, target.index][target.missing] = target.cells_of(draw)
-        for column, rows in self.job.derived:
-            if target.index in column.sources:
-                column.update(self.values, rows)
+    def _write(self, draws: Sequence[tuple[Target, Draw]]) -> None:
+        self.draws.update((target.index, draw) for target, draw in draws)
+        self.related.write(draws)
 
     def run(self, method: Method, recorder: ChainRecorder) -> None:
         """Make the iterations that are left, and record each."""

@@ -103,6 +103,10 @@ class RunFolder:
 class Checkpoint(RunFolder):
     """A file for each chain, with its latest state."""
 
+    def is_for(self, setup: Setup) -> bool:
+        """Tell whether the folder is new, or holds a run of this table with these options."""
+        return not self._run or all(self._run[name] == value for name, value in _hashes(setup).items())
+
     def resume(self, setup: Setup, device: str) -> dict[ChainKey, State]:
         """Read the states of this same run, on that device."""
         self.claim(setup.seed, device, **_hashes(setup))
@@ -181,9 +185,20 @@ def _hashes(setup: Setup) -> dict[str, str]:
     chosen = [
         _settings(settings) | {"xgb_params": params},
         [setup.m, _spelled(options.analysis), options.family, setup.by],
-        sorted((own.index, _spelled(own.variable.text)) for own in setup.derived if own.index is not None),
+        sorted(
+            (each.index, _spelled(each.variable.text))
+            for each in setup.derived
+            if each.index is not None and each.name not in setup.identities
+        ),
         [_described(part.rules[index]) for part in setup.parts for index in part.visit_sequence],
     ]
+    drawn = {setup.matrix.features[index].name for part in setup.parts for index in part.visit_sequence}
+    conditions = setup.relations.conditions.items()
+    chosen += sorted(
+        [str(name), _spelled(c.text)]
+        for name, c in conditions
+        if name in drawn and drawn.intersection(c.columns)
+    )
     return {
         "table": fingerprint([digest(row_keys(setup.matrix.values)), features]),
         "options": fingerprint(chosen),
@@ -204,8 +219,12 @@ def _settings(settings: Settings) -> dict[str, Any]:
 
 
 def _described(rule: Rule) -> list[Any]:
-    limits = rule.limits and (rule.limits.low, rule.limits.high, rule.limits.delta)
-    return [digest(rule.missing), sorted(rule.excluded_predictors), rule.rounds, limits]
+    limits, expressions = rule.limits, []
+    numbers = limits and (limits.low, limits.high, limits.delta)
+    if limits and (limits.low_text or limits.high_text or limits.shifts):
+        shifts = sorted((_spelled(condition), amount) for condition, amount in limits.shifts.items())
+        expressions = [_spelled(limits.low_text), _spelled(limits.high_text), shifts]
+    return [digest(rule.missing), sorted(rule.excluded_predictors), rule.rounds, numbers, *expressions]
 
 
 def _spelled(value: Any) -> str:

@@ -1,7 +1,8 @@
 """A whole run: from a table and options to finished chains, and from those to completed columns."""
 
+import warnings
 from collections.abc import Hashable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,10 +22,13 @@ from gpumixgb.engine.run import run, unfinished
 from gpumixgb.engine.trace import Trace
 from gpumixgb.errors import InputError
 from gpumixgb.options import STUDY_OPTIONS, MethodKind, Options, check_int
-from gpumixgb.plan.derived import with_derived
+from gpumixgb.plan.finish import final_fills
 from gpumixgb.plan.setup import Setup
+from gpumixgb.plan.study import PlainOptions
 from gpumixgb.table.base import Table
+from gpumixgb.table.completions import Filled
 from gpumixgb.table.fill import Fill
+from gpumixgb.table.grid import typed
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,16 @@ def prepare(table: Table, options: Options) -> Setup:
     )
     with device.current():
         setup = Setup(table, options, device)
+        if options.checkpoint is not None and not checkpoint.is_for(setup):
+            with suppress(InputError):
+                if checkpoint.is_for(plain := Setup(table, PlainOptions(**vars(options)), device)):
+                    setup = plain
+                    warnings.warn(
+                        "This checkpoint is from release 0.1, and is finished by its rules: `where` is "
+                        "judged before imputing, and totals do not constrain their parts. Use a new folder "
+                        "to have today's.",
+                        stacklevel=3,
+                    )
     setup.warn()
     return setup
 
@@ -133,13 +147,27 @@ def _finish(
 
 
 def as_completed(setup: Setup, result: Result) -> Completed:
-    home = setup.table.device
-    position = partial(setup.table.position, option="derived")
-    derived = {position(own.name): (own, setup.gaps(position(own.name))) for own in setup.derived}
-    with home.current():
-        fills, trace = _merged(setup, result.records)
-        filled = with_derived(setup.table, fills, setup.categorical, setup.m, derived, position)
-    return Completed(filled, setup.device, trace, setup.seed, setup.passed, shown_settings(setup), result)
+    """Make the completed tables of finished chains, with the setup's device current."""
+    table, features = setup.table, setup.matrix.features
+
+    def in_table(index: int, fill: Fill) -> tuple[int, Fill]:
+        feature = features[index]
+        if fill.donors is None and not feature.floating:
+            time_type = setup.columns.time_type(feature)
+            fill = fill.from_extra(table.n_rows, partial(typed, feature, time_type))
+        return feature.position, fill
+
+    with table.device.current():
+        drawn, trace = _merged(setup, result.records)
+    drawn = {index: fill.to(setup.device) for index, fill in drawn.items()}
+    position = partial(table.position, option="derived")
+    fills = final_fills(table, setup.relations, features, drawn, setup.m, position, in_table)
+    with table.device.current():
+        filled = Filled(table, fills, setup.categorical, setup.m)
+    settings = shown_settings(setup)
+    return Completed(
+        filled, setup.device, trace, setup.seed, setup.passed, settings, result, setup.never_together
+    )
 
 
 def shown_settings(setup: Setup) -> dict[str, Any]:
@@ -148,11 +176,13 @@ def shown_settings(setup: Setup) -> dict[str, Any]:
     del shown["takes"], shown["kind"], shown["burn_in"], shown["random_categories"]
     if isinstance(options.nrounds, Mapping):
         shown["nrounds"] = options.nrounds
+    if setup.identities:
+        shown["identities"] = setup.identities
     return deepcopy(shown)
 
 
 def _merged(setup: Setup, records: Mapping[int, ChainResults]) -> tuple[dict[int, Fill], Trace]:
-    """All parts' fills, by position in the table, and their moments."""
+    """All parts' fills, by column of the matrix, and their moments."""
     pieces: dict[int, list[tuple[Fill, np.ndarray]]] = {}
     for number, record in records.items():
         part, moments = setup.parts[number], to_host(record.moments)
@@ -164,7 +194,7 @@ def _merged(setup: Setup, records: Mapping[int, ChainResults]) -> tuple[dict[int
     features, fills, columns = setup.matrix.features, {}, []
     for index, own_pieces in pieces.items():
         own_fills, own_moments = zip(*own_pieces, strict=True)
-        fills[features[index].position] = Fill.joined(own_fills)
+        fills[index] = Fill.joined(own_fills)
         columns.append(_pooled(np.array(own_moments), [len(fill.missing) for fill in own_fills]))
     # A chain that stops by itself has one state to show, and none to judge convergence by.
     shown = slice(-1, None) if setup.settings.kind is MethodKind.FOREST_MEAN else slice(None)

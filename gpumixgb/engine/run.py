@@ -95,21 +95,17 @@ def open_part(
 ) -> Iterator[PartRun]:
     """Make a part's targets, and workers for so many tasks. `complete` columns become targets too."""
     part, settings, device = setup.parts[number], setup.settings, setup.device
-    matrix, xp, cores = part.matrix, device.xp, int(settings.xgb_params.get("nthread", 0))
+    matrix, cores = part.matrix, int(settings.xgb_params.get("nthread", 0))
     room = chains_that_fit(part, settings, tasks, device)
     workers = Workers(device, tasks, cores if cores > 0 else available_threads(), room, matrix.values.size)
     with workers.open():
         indices = [*part.visit_sequence, *complete]
         terms = LinearTerms.of(matrix.features, has_gaps=for_new_rows or part.keeps_gaps)
         targets = [make_target(matrix, index, part.rules[index], settings, terms) for index in indices]
-        computed = {column.index: column for column in setup.derived if column.index is not None}
-        derived = [
-            (column, xp.flatnonzero(xp.isnan(matrix.values[:, index]))) for index, column in computed.items()
-        ]
         context = Context(
             matrix=matrix,
             targets=targets,
-            computed=list(computed),
+            computed=[column.index for column in setup.derived if column.index is not None],
             settings=settings,
             device=device,
             terms=terms,
@@ -119,4 +115,6 @@ def open_part(
             parallel=workers.run,
         )
         streams = Streams(device, setup.seed + (number << 64), 0)  # Groups must not share their draws.
-        yield PartRun(Job(matrix.values, targets, derived, settings.initial, workers.check), context, streams)
+        yield PartRun(
+            Job(matrix.values, targets, part.relations, settings.initial, workers.check), context, streams
+        )

@@ -62,7 +62,7 @@ def _gaps_and_donors(imputations: "Imputations", name: str) -> tuple[np.ndarray,
     if donors is None:
         return None
     donors = to_host(donors)
-    gaps = np.flatnonzero(donors[0] != np.arange(donors.shape[1]))
+    gaps = np.flatnonzero((donors != np.arange(donors.shape[1])).any(axis=0))
     return gaps, donors[:, gaps]
 
 

@@ -19,7 +19,10 @@ MOST_CLASSES = 64
 
 
 class Draw(NamedTuple):
-    """What fills a column's gaps: `donors`, or else new `values` in the matrix's units."""
+    """What fills a column's gaps: `donors`, or else new `values` in the matrix's units.
+
+    A column with a grid has both, once its limits are applied: its donors are those next to its values.
+    """
 
     donors: Any = None
     values: Any = None
@@ -54,9 +57,13 @@ class ObservedColumn:
         """Tell whether its gaps get new values, rather than those of observed rows."""
         return settings.makes_values and self.feature.floating and not self.classes
 
+    @property
+    def has_sparse_donors(self) -> bool:
+        return self.limits is not None and self.limits.has_sparse_donors
+
     def cells_of(self, draw: Draw) -> Array:
         """Give the matrix's values for a draw."""
-        return draw.values if draw.donors is None else self.cells[draw.donors]
+        return self.cells[draw.donors] if draw.values is None else draw.values
 
     def from_labels(self, labels: Array, as_values: bool, generator: Any) -> Draw:
         """Draw these labels themselves, or else the donors nearest to them."""
@@ -72,22 +79,26 @@ class ObservedColumn:
 
     def from_exact(self, exact: Array) -> Draw:
         """Make a draw of new values in the column's own units."""
-        return Draw(values=(exact - self.feature.centre) / self.feature.scale, exact=exact)
+        donors, limits = None, self.limits
+        if limits and limits.grid:
+            donors = namespace(exact).searchsorted(limits.exact[:-1], exact)
+        return Draw(donors, (exact - self.feature.centre) / self.feature.scale, exact=exact)
 
-    def apply_limits(self, draw: Draw, generator: Any) -> Draw:
-        """Shift a sampler's draw by `delta`, and move it within `bounds`."""
-        limits = self.limits
+    def apply_limits(self, draw: Draw, generator: Any, limits: Limits | None = None) -> Draw:
+        """Shift a sampler's draw by `delta`, and move it within `bounds`: the column's, or these rows'."""
+        limits, floating = limits or self.limits, self.feature.floating
         if draw.values is not None:
             exact = self.feature.centre + self.feature.scale * draw.values.astype("float64")
+            if limits and limits.grid:
+                exact = limits.grid.possible(limits.grid.snap(exact))
         elif limits is None:
             return draw
-        elif limits.delta and self.feature.floating:
+        elif limits.grid or (limits.is_shifted and floating):
             exact = limits.exact[draw.donors]
         else:
             return draw._replace(donors=limits.move_donors(draw.donors, generator))
-        return self.from_exact(exact if limits is None else limits.move_values(exact))._replace(
-            error=draw.error
-        )
+        exact = exact if limits is None else limits.move_values(exact, floating, generator)
+        return self.from_exact(exact)._replace(error=draw.error)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from gpumixgb.device import Array, namespace
 from gpumixgb.methods.base import Context, Method, Pilot, Sampler, Step
+from gpumixgb.methods.few_donors import fit_few_donors
 from gpumixgb.methods.mixgb import output_for
 from gpumixgb.methods.model import Model
 from gpumixgb.methods.resampling import Split
@@ -61,6 +62,8 @@ class OutOfBag(Method):
         return self._tunings[step.target.index, step.excluded_predictors]
 
     def fit(self, step: Step) -> Sampler:
+        if step.target.limits and step.target.limits.has_few_donors:
+            return fit_few_donors(self.context, step)
         target, settings, tuning = step.target, self.settings, self.tuning(step)
         training, donors = self._split(step, tuning)
         if tuning.model is None:

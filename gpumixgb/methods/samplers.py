@@ -1,6 +1,6 @@
 """The samplers of the mixgb methods: how a model's predictions become donors or values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
@@ -11,7 +11,7 @@ from gpumixgb.methods.column import Draw, ObservedColumn
 from gpumixgb.methods.matching import nearest
 from gpumixgb.methods.model import LinearFit, Model
 from gpumixgb.methods.strata import PropensityStrata
-from gpumixgb.methods.streams import draw_classes
+from gpumixgb.methods.streams import draw_below, draw_classes
 from gpumixgb.models.ridge import solve_normal_equations
 from gpumixgb.models.softmax import class_probabilities, likeliest_classes
 
@@ -87,12 +87,18 @@ class Matching:
     def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
         uniforms = generator.random(len(rows))
         predictions = matching_scale(self.model.predict(values, rows), self.as_probability)
+        if self.shift is not None and column.has_sparse_donors:
+            # No donor is near, so any lends its residual, and a calibration curve would only add error.
+            shift, lenders = (
+                replace(self.shift, slope=0.0, curvature=0.0),
+                draw_below(len(self.donors), uniforms),
+            )
+            return Draw(values=shift.aim(lenders, predictions, values, rows))
         keys = predictions if self.strata is None else self.strata.keys(predictions, values, rows)
         matched = self.order[nearest(self.keys, keys, self.k, uniforms)]
         if self.shift is not None:
-            matched = nearest(
-                self.shift.labels, self.shift.aim(matched, predictions, values, rows), 1, uniforms
-            )
+            aim = self.shift.aim(matched, predictions, values, rows)
+            matched = nearest(self.shift.labels, aim, 1, uniforms)
         return Draw(donors=self.donors[matched])
 
 

@@ -143,6 +143,7 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
     if target.is_constant:
         return tuning
     may_rank = context.settings.pmm_type is not None and not target.classes and not target.feature.levels
+    may_rank = may_rank and not target.has_sparse_donors  # Normal scores cannot leave the donors' range.
     sample = namespace(values).concatenate([split.training[:_SAMPLE_ROWS], split.held_out[:_SAMPLE_ROWS]])
     terms, labels = select_terms(values, target, terms, sample, len(split.training), may_rank, thorough)
     tuning = replace(tuning, terms=terms, labels=labels)
@@ -159,7 +160,8 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
         precise = _is_ill_conditioned(
             terms.gram(values, target.observed[sample[:5000]], labels[None, sample[:5000]], precise=False)
         )
-        tuning = replace(tuning, limits=(low - 1, high + 1), precise=precise, many_levels=tuple(many))
+        reach = 1000 if target.has_sparse_donors else 1
+        tuning = replace(tuning, limits=(low - reach, high + reach), precise=precise, many_levels=tuple(many))
     for _ in range(_BACKFITS if tuning.many_levels else 1):
         tuning = replace(tuning, model=tuning.fit_linear(values, training))
     if not thorough:

@@ -1,6 +1,6 @@
-"""The options that go column by column: `predictors`, `where`, `bounds`, `delta` and `nrounds`."""
+"""The options that go column by column: `predictors`, `where`, `bounds` and `delta`."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from math import inf, isfinite, isnan
 from numbers import Real
 from typing import Any
@@ -8,98 +8,97 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpumixgb.device import Array, Device, dimensions, namespace, on_gpu
+from gpumixgb.device import Array, Device, dimensions, on_gpu
 from gpumixgb.errors import InputError
-from gpumixgb.methods.rules import Limits, Rule
-from gpumixgb.options import Options, check_int
-from gpumixgb.plan.derived import Derived, Read, expression
+from gpumixgb.methods.rules import Limits
+from gpumixgb.plan.expressions import Columns
 from gpumixgb.table.adapters import wrap
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
+from gpumixgb.table.grid import ticks_per_day
 from gpumixgb.table.matrix import Matrix
 
 
-def by_position(table: Table, option: str, given: Any) -> dict[int, Any]:
-    """An option that maps names to settings, keyed instead by position in the table."""
-    if not isinstance(given, Mapping | None):
-        raise InputError(f"`{option}` must be a dict from column names to settings, not {given!r}.")
-    return {table.position(name, option): value for name, value in (given or {}).items()}
+def by_position(table: Table, option: str, settings: Any) -> dict[int, Any]:
+    """Key an option that maps names to settings by position in the table instead."""
+    if not isinstance(settings, Mapping | None):
+        raise InputError(f"`{option}` must be a dict from column names to settings, not {settings!r}.")
+    return {table.position(name, option): value for name, value in (settings or {}).items()}
 
 
-def make_rules(
-    table: Table,
-    matrix: Matrix,
-    fillable: Collection[int],
-    derived: Collection[Derived],
-    masks: Mapping[int, Array],
-    options: Options,
-    read: Read,
-) -> dict[int, Rule]:
-    """A rule for each `fillable` column of the matrix. `masks` has the cells of `where`, by position."""
-    xp, index_of = namespace(matrix.values), matrix.index_of
-
-    def by_index(option: str, given: Any) -> dict[int, Any]:
-        settings = by_position(table, option, given)
-        for position in settings:
-            if index_of.get(position) not in fillable:
-                raise InputError(
-                    f"`{option}` names {table.names[position]!r}, which is not imputed. Remove it from there."
-                )
-        return {index_of[position]: value for position, value in settings.items()}
-
-    def barred(names: Any) -> set[int]:
-        if names is None:
-            return set()
-        positions = table.positions(names, "predictors")
-        if unused := positions - index_of.keys():
-            name = table.names[min(unused)]
-            raise InputError(f"{name!r} cannot predict: {matrix.passed[name]}. Remove it from `predictors`.")
-        return {index for position, index in index_of.items() if position not in positions}
-
-    if isinstance(options.predictors, Mapping):
-        bars = {index: barred(names) for index, names in by_index("predictors", options.predictors).items()}
-    else:
-        bars = dict.fromkeys(fillable, barred(options.predictors))
-    bounds, deltas = by_index("bounds", options.bounds), by_index("delta", options.delta)
-    rounds = by_index("nrounds", options.nrounds if isinstance(options.nrounds, Mapping) else None)
-    rules = {}
-    for index in fillable:
-        feature, missing, limits = matrix.features[index], xp.zeros(0, dtype="int32"), None
-        if feature.gaps:
-            gaps = xp.isnan(matrix.values[:, index]) & masks.get(feature.position, True)
-            missing = xp.flatnonzero(gaps).astype("int32")
-        if index in bounds or index in deltas:
-            limits = _limits(read(feature.name), bounds.get(index, (None, None)), deltas.get(index, 0.0))
-        # A column that is computed from this one would feed its own draws back to it.
-        echoes = {own.index for own in derived if index in own.sources and own.index is not None}
-        own_rounds = check_int("nrounds", rounds[index], least=1) if index in rounds else None
-        rules[index] = Rule(missing, frozenset({index, *bars.get(index, ()), *echoes}), limits, own_rounds)
-    return rules
+def excluded_predictors(table: Table, matrix: Matrix, predictors: Any) -> set[int]:
+    """List the columns of the matrix that are not among these names."""
+    if predictors is None:
+        return set()
+    positions = table.positions(predictors, "predictors")
+    if unused := positions - matrix.index_of.keys():
+        name = table.names[min(unused)]
+        raise InputError(f"{name!r} cannot predict: {matrix.passed[name]}. Remove it from `predictors`.")
+    return {index for position, index in matrix.index_of.items() if position not in positions}
 
 
-def _limits(column: Column, bounds: Any, delta: Any) -> Limits:
+def make_limits(columns: Columns, column: Column, bounds: Any, delta: Any) -> Limits:
+    """Check a column's `bounds` and `delta`, and put them in its own units."""
     name = column.name
-    if column.kind not in (Kind.NUMBER, Kind.INTEGER):
-        raise InputError(f"`bounds` and `delta` apply to numbers, which {name!r} does not hold. Remove it.")
-    pair = isinstance(bounds, tuple | list) and len(bounds) == 2
-    if not pair or not all(end is None or (isinstance(end, Real) and not isnan(end)) for end in bounds):
-        raise InputError(f"`bounds` must give {name!r} a pair, as (0, 100) or (0, None), not {bounds!r}.")
-    low = -inf if bounds[0] is None else float(bounds[0] - column.origin)
-    high = inf if bounds[1] is None else float(bounds[1] - column.origin)
+    if column.kind not in (Kind.NUMBER, Kind.INTEGER, Kind.TIME):
+        raise InputError(
+            f"`bounds` and `delta` apply to numbers and times, which {name!r} does not hold. Remove it."
+        )
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise _no_pair(column, bounds)
+    (low, low_text), (high, high_text) = (
+        _bound(columns, column, bounds, end, default)
+        for end, default in zip(bounds, (-inf, inf), strict=True)
+    )
     if low > high:
         raise InputError(f"`bounds` for {name!r} are {bounds!r}. Put the lower one first.")
-    if not isinstance(delta, Real) or not isfinite(delta):
-        raise InputError(f"`delta` must give {name!r} a finite number, not {delta!r}.")
-    return Limits(column.values, low, high, float(delta))
+    amounts: Mapping[Any, Any] = delta if isinstance(delta, Mapping) else {None: delta}
+    for amount in amounts.values():
+        if not isinstance(amount, Real) or not isfinite(amount):
+            raise InputError(
+                f"`delta` must give {name!r} a finite number, or a dict from conditions to those, as "
+                f"{{\"arm == 'drug'\": -2}}, not {delta!r}."
+            )
+    per_day = ticks_per_day(columns.time_type(column)) if column.kind is Kind.TIME else 1
+    shifts = {condition: float(amount) * per_day for condition, amount in amounts.items()}
+    return Limits(column.values, low, high, shifts.pop(None, 0.0), low_text, high_text, shifts)
 
 
-def where_masks(table: Table, where: Any, read: Read, device: Device) -> dict[int, Array]:
-    """For the columns that `where` covers, by position, the rows in which a gap may be filled."""
+def _bound(columns: Columns, column: Column, bounds: Any, end: Any, default: float) -> tuple[float, Any]:
+    """Read one end of a column's bounds: as a number in its units, or else as an expression."""
+    if end is None:
+        return default, None
+    if column.kind is Kind.TIME:
+        if (ticks := columns.ticks(column, end)) is not None:
+            return ticks, None
+    elif _is_number(end):
+        return float(end - column.origin), None
+    if not isinstance(end, str) or not end.strip():
+        raise _no_pair(column, bounds)
+    return default, f"`{end}`" if end in columns.names else end
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isnan(value)
+
+
+def _no_pair(column: Column, bounds: Any) -> InputError:
+    example = "('start', '2023-06-30')" if column.kind is Kind.TIME else "(0, 100) or ('a + b', None)"
+    return InputError(f"`bounds` must give {column.name!r} a pair, as {example}, not {bounds!r}.")
+
+
+def read_where(table: Table, where: Any, device: Device) -> tuple[dict[Hashable, str], dict[int, Array]]:
+    """Split `where` into expressions, by name, and masks of the rows that may be filled, by position."""
     if where is None:
-        return {}
+        return {}, {}
     if isinstance(where, Mapping):
-        given = by_position(table, "where", where)
-        return {at: _mask(table, table.names[at], own, read, device) for at, own in given.items()}
+        texts, masks = {}, {}
+        for position, rows in by_position(table, "where", where).items():
+            if isinstance(rows, str):
+                texts[table.names[position]] = rows
+            else:
+                masks[position] = _mask(table, table.names[position], rows, device)
+        return texts, masks
     if not hasattr(where, "shape"):
         where = np.asarray(where, dtype=object)
     named = hasattr(where, "columns")
@@ -111,34 +110,25 @@ def where_masks(table: Table, where: Any, read: Read, device: Device) -> dict[in
     table.check_index(where, "`where`")
     marks, masks = wrap(where), {}
     by_name = named and marks.names != table.names
-    for own, name in enumerate(marks.names):
-        position = table.position(name, "where") if by_name else own
-        masks[position] = _truth(table, table.names[position], marks.column(own), device)
-    return masks
+    for place, name in enumerate(marks.names):
+        position = table.position(name, "where") if by_name else place
+        masks[position] = _truth(table, table.names[position], marks.column(place), device)
+    return {}, masks
 
 
-def condition(name: Hashable, text: Any, names: list[Hashable], read: Read) -> Array:
-    """The rows in which an expression is known to be true."""
-    variable = expression("where", name, text, names, read).condition()
-    with np.errstate(all="ignore"):
-        return variable.at({column: read(column).values for column in variable.columns}) == 1
-
-
-def _mask(table: Table, name: Hashable, given: Any, read: Read, device: Device) -> Array:
-    if isinstance(given, str):
-        return condition(name, given, table.names, read)
-    if dimensions(given) != 1:
+def _mask(table: Table, name: Hashable, rows: Any, device: Device) -> Array:
+    if dimensions(rows) != 1:
         raise InputError(f"`where` must give {name!r} an expression, or True or False for each row.")
-    table.check_index(given, f"`where` for {name!r}")
-    if on_gpu(given) and not hasattr(given, "to_frame"):
-        marks = given[:, None]
+    table.check_index(rows, f"`where` for {name!r}")
+    if on_gpu(rows) and not hasattr(rows, "to_frame"):
+        marks = rows[:, None]
     else:
-        marks = (given if hasattr(given, "to_frame") else pd.Series(given)).to_frame()
+        marks = (rows if hasattr(rows, "to_frame") else pd.Series(rows)).to_frame()
     return _truth(table, name, wrap(marks).column(0), device)
 
 
 def _truth(table: Table, name: Hashable, marks: Column, device: Device) -> Array:
-    """Where a column of True and False, or of 1 and 0, is true. A gap is false."""
+    """Mark where a column of True and False, or of 1 and 0, is true. A gap is false."""
     xp, values = device.xp, device.asarray(marks.values)
     if marks.kind.has_levels:
         meanings = [int(level) if level in (False, True) else -1 for level in marks.levels]

@@ -1,108 +1,184 @@
 """Columns that are computed from others, rather than drawn: passive imputation."""
 
-import warnings
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
-from gpumixgb.models.expression import Scope, Variable
-from gpumixgb.models.formula import Symbols, parse_expression
-from gpumixgb.table.base import Table
+from gpumixgb.models.expression import Values, Variable
+from gpumixgb.plan.expressions import Columns, evaluate
 from gpumixgb.table.column import Column, Kind
-from gpumixgb.table.completions import Filled
-from gpumixgb.table.fill import Fill
-from gpumixgb.table.matrix import Feature
+from gpumixgb.table.grid import ticks_per_day
+from gpumixgb.table.matrix import Feature, Matrix
 
-Read = Callable[[Hashable], Column]
-
-
-def expression(option: str, name: Hashable, text: object, names: Sequence[Hashable], read: Read) -> Variable:
-    if not isinstance(text, str):
-        raise InputError(
-            f"`{option}` must give {name!r} an expression as text, such as 'a / b', not {text!r}."
-        )
-    symbols = Symbols(text, names)
-    variable = Scope(symbols, read).compile(parse_expression(symbols.source))
-    if not variable.columns:
-        raise InputError(f"`{option}` gives {name!r} the expression {text!r}, which uses no column.")
-    return variable
+# An equation holds if it leaves no more than this share of a column's spread, as rounding would.
+_ROUNDING = 0.15
 
 
 @dataclass(frozen=True)
 class Derived:
-    """`sources` and `index` are columns of the matrix. A column with no observed value has no index."""
+    """One computed column.
 
-    name: Hashable
+    Attributes
+    ----------
+    column, time_type
+        The column with its gaps, and its Arrow type if it holds times.
+    variable
+        Its value, in the column's own units, which is NaN where `condition`, its `where`, does not hold.
+    sources, index, feature
+        The columns of the matrix that it depends on, and its own, if it has one.
+    """
+
+    column: Column
+    time_type: Any
     variable: Variable
+    condition: Variable | None
     sources: Mapping[int, Feature]
     index: int | None
     feature: Feature | None
 
-    @classmethod
-    def of(
-        cls, name: Hashable, text: object, names: Sequence[Hashable], read: Read, features: Sequence[Feature]
-    ) -> "Derived":
-        variable = expression("derived", name, text, names, read).number()
-        numbers = {
-            feature.name: index
-            for index, feature in enumerate(features)
-            if feature.kind in (Kind.NUMBER, Kind.INTEGER)
+    @property
+    def name(self) -> Hashable:
+        return self.column.name
+
+    def compute(self, values: Values, rows: Array) -> Array:
+        """Compute these rows from the exact values of the sources. A result that is not finite is NaN."""
+        xp = namespace(rows)
+        result = evaluate(self.variable, values, rows)
+        return xp.where(xp.isfinite(result), result, xp.nan)
+
+    def holds(self, values: Values) -> bool:
+        """Tell whether the rows that observe the column and its sources obey the expression, if any do."""
+        observed = values[self.name]
+        xp = namespace(observed)
+        errors = evaluate(self.variable, values) - observed
+        known = xp.isfinite(errors)
+        if not bool(known.any()):
+            return True
+        return float(abs(errors[known]).mean()) <= _ROUNDING * float(observed[known].std())
+
+
+class Definitions:
+    """Compiles expressions so that they read a derived column's gaps from its sources, to any depth."""
+
+    def __init__(
+        self,
+        columns: Columns,
+        derived: Mapping[Hashable, object],
+        where: Mapping[Hashable, str],
+        features: Sequence[Feature],
+    ) -> None:
+        self._columns, self._texts, self._where, self._features = columns, derived, where, features
+        self._done: dict[Hashable, Derived] = {}
+        self._open: list[Hashable] = []
+        self.derived = [self._derived(name) for name in derived]
+
+    def compile(self, option: str, name: Hashable, text: object, is_condition: bool = False) -> Variable:
+        variable = self._columns.compile(option, name, text)
+        variable = variable.condition() if is_condition else variable.number()
+        inner = [self._derived(source) for source in variable.columns if source in self._texts]
+        if not inner:
+            return variable
+
+        def expanded(values: Values) -> Array:
+            completed = dict(values)
+            for derived in inner:
+                observed, computed = values[derived.name], derived.variable.at(values)
+                completed[derived.name] = namespace(observed).where(observed == observed, observed, computed)
+            return variable.at(completed)
+
+        return replace(variable, at=expanded, columns=_columns_of(variable, *(d.variable for d in inner)))
+
+    def _derived(self, name: Hashable) -> Derived:
+        if name in self._open:
+            circle = " from ".join(map(repr, [*self._open[self._open.index(name) :], name]))
+            raise InputError(f"`derived` computes {circle}. Leave one of them to be imputed.")
+        if name not in self._done:
+            self._open.append(name)
+            self._done[name] = self._define(name)
+            self._open.pop()
+        return self._done[name]
+
+    def _define(self, name: Hashable) -> Derived:
+        variable = self.compile("derived", name, self._texts[name])
+        column, time_type = self._typed(self._columns.read(name), variable)
+        variable, condition = self._columns.in_units_of(column, variable, time_type), None
+        if name in self._where:
+            condition = self.compile("where", name, self._where[name], is_condition=True)
+            variable = _only_where(condition, variable)
+        indices = {feature.name: index for index, feature in enumerate(self._features)}
+        sources = {
+            indices[each]: self._features[indices[each]] for each in variable.columns if each in indices
         }
-        for source in variable.columns:
-            if source not in numbers or source == name:
+        index = indices.get(name)
+        feature = None if index is None else self._features[index]
+        return Derived(column, time_type, variable, condition, sources, index, feature)
+
+    def _typed(self, column: Column, variable: Variable) -> tuple[Column, Any]:
+        """Give an empty column of no type the kind of its expression: a date if it moves with the dates."""
+        if column.kind is Kind.TIME:
+            return column, self._columns.time_type(column)
+        xp = namespace(column.values)
+        if not bool(xp.isnan(column.values).all()):
+            if column.kind not in (Kind.NUMBER, Kind.INTEGER):
                 raise InputError(
-                    f"`derived` computes {name!r} from {source!r}. Use only other columns that hold numbers, "
-                    "have observed values and are not excluded."
+                    f"`derived` computes numbers and times, which {column.name!r} does not hold. Remove it."
                 )
-        index, sources = numbers.get(name), {numbers[own]: features[numbers[own]] for own in variable.columns}
-        return cls(name, variable, sources, index, None if index is None else features[index])
+            return column, None
+        sources = [self._columns.read(name) for name in variable.columns]
+        types = {source.name: self._columns.time_type(source) for source in sources}
+        dates = [name for name, kind in types.items() if kind is not None and _is_date(kind)]
+        if dates:
+            values = {source.name: source.values for source in sources}
+            later = values | {name: values[name] + 1e3 * ticks_per_day(types[name]) for name in dates}
+            moves = evaluate(variable, later) - evaluate(variable, values)
+            if bool(xp.isfinite(moves).any()) and abs(float(moves[xp.isfinite(moves)].mean()) - 1e3) < 1e-3:
+                return Column(column.name, Kind.TIME, column.values), types[dates[0]]
+        kind = Kind.INTEGER if column.kind is Kind.INTEGER else Kind.NUMBER
+        return Column(column.name, kind, column.values, floating=column.floating), None
 
-    @np.errstate(all="ignore")
-    def update(self, values: Array, rows: Array) -> None:
-        """Compute these rows of the matrix anew, for the columns that it predicts."""
-        if self.feature is None:
-            return
-        xp, sources = namespace(values), {}
-        for index, source in self.sources.items():
-            own = source.centre + source.scale * values[:, index][rows].astype("float64")
-            # An integer that float32 has left a little short would upset `floor`, `%` and `==`.
-            sources[source.name] = xp.rint(own) if source.kind is Kind.INTEGER else own
-        result = self.variable.at(sources) - float(self.feature.origin)
-        values[:, self.index][rows] = xp.where(xp.isfinite(result), self.feature.cells(result), xp.nan)
 
-    @np.errstate(all="ignore")
-    def fill(self, completed: Read, rows: Array, m: int) -> Fill:
-        """The exact values for these rows. A row with no finite value in some imputation keeps its gap."""
-        xp, sources = namespace(rows), {}
-        for source in self.sources.values():
-            column = completed(source.name)
-            sources[source.name] = column.values[:, rows] + float(column.origin - source.origin)
-        result = self.variable.at(sources) + xp.zeros((m, len(rows)))
-        kept = xp.flatnonzero(xp.isfinite(result).all(axis=0))
-        if len(kept) < len(rows):
-            warnings.warn(
-                f"Column {self.name!r} keeps {len(rows) - len(kept):,} gap(s), where {self.variable.text!r} "
-                "has no finite value. Fill its sources, or give them `bounds`.",
-                stacklevel=2,
+def _is_date(time_type: Any) -> bool:
+    return pa.types.is_timestamp(time_type) or pa.types.is_date(time_type)
+
+
+def _columns_of(*variables: Variable) -> tuple[Hashable, ...]:
+    return tuple(dict.fromkeys(name for variable in variables for name in variable.columns))
+
+
+def _only_where(condition: Variable, variable: Variable) -> Variable:
+    def gated(values: Values) -> Array:
+        holds = condition.at(values) == 1
+        return namespace(holds).where(holds, variable.at(values), np.nan)
+
+    return replace(variable, at=gated, columns=_columns_of(variable, condition))
+
+
+def with_empty_columns(
+    matrix: Matrix, derived: Sequence[Derived], positions: Mapping[Hashable, int], columns: Columns
+) -> Matrix:
+    """Add to the matrix the derived columns that have no observed value, so that they can predict."""
+    xp, rows, features = namespace(matrix.values), len(matrix.values), []
+    for each in derived:
+        if each.index is None:
+            values = evaluate(
+                each.variable, {name: columns.read(name).values for name in each.variable.columns}
             )
-        return Fill(rows[kept], values=result[:, kept])
-
-
-def with_derived(
-    table: Table,
-    fills: Mapping[int, Fill],
-    categorical: Collection[int],
-    m: int,
-    derived: Mapping[int, tuple[Derived, Array]],
-    position_of: Callable[[Hashable], int],
-) -> Filled:
-    """The completed tables. `derived` has, by position, the columns to compute from the others, and where."""
-    drawn, fills = Filled(table, fills, categorical, m), dict(fills)
-    for position, (own, rows) in derived.items():
-        fill = own.fill(lambda name: drawn.column(position_of(name)), table.device.asarray(rows), m)
-        if len(fill.missing):
-            fills[position] = fill if table.column(position).floating else fill.from_extra(table.n_rows)
-    return Filled(table, fills, categorical, m)
+            values = values[xp.isfinite(values)]
+            centre, scale = (float(values.mean()), float(values.std()) or 1.0) if len(values) else (0.0, 1.0)
+            features.append(
+                Feature(each.name, positions[each.name], each.column.kind, rows, 0, centre, scale)
+            )
+    if not features:
+        return matrix
+    gaps, added = xp.full((len(features), rows), xp.nan, "float32"), [feature.name for feature in features]
+    return replace(
+        matrix,
+        values=xp.ascontiguousarray(xp.concatenate([matrix.values.T, gaps])).T,
+        features=[*matrix.features, *features],
+        passed={name: reason for name, reason in matrix.passed.items() if name not in added},
+    )

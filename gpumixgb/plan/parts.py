@@ -1,13 +1,14 @@
 """The rows that are imputed together: the whole table, or each group of `by`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
 from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
 from gpumixgb.methods.rules import Rule
+from gpumixgb.plan.relations import Relations
 from gpumixgb.table.column import Column
 from gpumixgb.table.matrix import Matrix, gather
 
@@ -19,43 +20,72 @@ class Part:
     matrix: Matrix
     rules: Mapping[int, Rule]
     rows: Array | None = None
+    relations: Relations = field(default_factory=Relations)
 
     @cached_property
     def visit_sequence(self) -> list[int]:
-        """The columns with gaps to fill, in order of increasing missingness."""
+        """The columns with gaps to fill, in order of increasing missingness, but gates before follow-ups."""
         counts = sorted((len(rule.missing), index) for index, rule in self.rules.items())
-        return [index for count, index in counts if count]
+        return in_order([index for count, index in counts if count], self.rules)
 
     @cached_property
     def complete_columns(self) -> list[int]:
         """The columns with nothing to fill here, whose observed values could fill new rows."""
         features, rows = self.matrix.features, len(self.matrix.values)
-        return [at for at, rule in self.rules.items() if not len(rule.missing) and features[at].gaps < rows]
+        return [k for k, rule in self.rules.items() if not len(rule.missing) and features[k].gaps < rows]
 
     @property
     def keeps_gaps(self) -> bool:
         """Whether a completed table may still have gaps."""
         filled = {index: len(rule.missing) for index, rule in self.rules.items()}
-        return any(feature.gaps > filled.get(index, 0) for index, feature in enumerate(self.matrix.features))
+        return bool(self.relations.conditions) or any(
+            feature.gaps > filled.get(index, 0) for index, feature in enumerate(self.matrix.features)
+        )
 
     def subset(self, rows: Array) -> "Part":
-        """The part that has these ascending rows."""
+        """Make the part that has these ascending rows."""
         xp, values = namespace(rows), gather(self.matrix.values, rows, range(len(self.matrix.features))).T
         gaps = xp.isnan(values).sum(axis=0).tolist()
-        features = [replace(own, gaps=count) for own, count in zip(self.matrix.features, gaps, strict=True)]
+        features = [replace(each, gaps=count) for each, count in zip(self.matrix.features, gaps, strict=True)]
         rules = {}
         for index, rule in self.rules.items():
-            missing = rule.missing
-            if len(missing):
-                found = xp.minimum(xp.searchsorted(missing, rows.astype(missing.dtype)), len(missing) - 1)
-                missing = xp.flatnonzero(missing[found] == rows).astype("int32")
+            # Rows that are drawn only for the chain's sake need no donors in a group that has none.
+            missing = _places(rule.shown if gaps[index] == len(rows) else rule.missing, rows)
+            required = None if rule.required is None else _places(rule.required, rows)
             limits = rule.limits and replace(rule.limits, exact=rule.limits.exact[rows])
-            rules[index] = replace(rule, missing=missing, limits=limits)
-        return Part(replace(self.matrix, values=values, features=features), rules, rows)
+            rules[index] = replace(rule, missing=missing, required=required, limits=limits)
+        return Part(
+            replace(self.matrix, values=values, features=features), rules, rows, self.relations.subset(rows)
+        )
+
+
+def in_order(indices: Sequence[int], rules: Mapping[int, Rule]) -> list[int]:
+    """Reorder columns only so that each comes after those that its rule reads, and beside its fellows."""
+    places = {index: place for place, index in enumerate(indices)}
+    sequence: list[int] = []
+
+    def visit(columns: Iterable[int]) -> None:
+        for index in sorted((index for index in columns if index in places), key=places.__getitem__):
+            if places.pop(index, None) is not None:
+                visit(rules[index].after)
+                sequence.append(index)
+                visit(rules[index].beside)
+
+    visit(indices)
+    return sequence
+
+
+def _places(members: Array, rows: Array) -> Array:
+    """Find the places, among ascending rows, of those that are also among the ascending `members`."""
+    if not len(members):
+        return members
+    xp = namespace(rows)
+    found = xp.minimum(xp.searchsorted(members, rows.astype(members.dtype)), len(members) - 1)
+    return xp.flatnonzero(members[found] == rows).astype("int32")
 
 
 def groups(columns: Sequence[Column]) -> list[Array]:
-    """The rows of each combination of these columns' levels that occurs."""
+    """List the rows of each combination of these columns' levels that occurs."""
     xp = namespace(columns[0].values)
     numbers = xp.zeros(len(columns[0].values), dtype="int64")
     for column in columns:
@@ -72,5 +102,5 @@ def groups(columns: Sequence[Column]) -> list[Array]:
 
 
 def describe(columns: Sequence[Column], rows: Array) -> str:
-    """The group that these rows are in."""
-    return ", ".join(f"{own.name}={own.levels[int(own.values[rows[0]])]!r}" for own in columns)
+    """Name the group that these rows are in."""
+    return ", ".join(f"{each.name}={each.levels[int(each.values[rows[0]])]!r}" for each in columns)

@@ -3,15 +3,20 @@
 import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
-from gpumixgb.device import Array, Device
+import pyarrow as pa
+
+from gpumixgb.device import Device
 from gpumixgb.errors import InputError, PassedThroughWarning
 from gpumixgb.methods.outcome import OutcomeModel
 from gpumixgb.options import Options, check_int, resolve, seed_or_new, snapshot
-from gpumixgb.plan.columns import by_position, make_rules, where_masks
-from gpumixgb.plan.derived import Derived
+from gpumixgb.plan.columns import by_position
+from gpumixgb.plan.doubts import doubts, never_together
+from gpumixgb.plan.expressions import Columns
 from gpumixgb.plan.parts import Part, describe, groups
 from gpumixgb.plan.size import check_size
+from gpumixgb.plan.study import Study
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import DISTINCT_TEXT, to_matrix
@@ -44,10 +49,12 @@ class Setup:
         self.matrix = to_matrix(table, device, self._excluded - set(self.by), self.categorical | set(self.by))
 
         self._computed = by_position(table, "derived", options.derived)
-        self.derived = [self._derived(position, text) for position, text in self._computed.items()]
-        self.masks = where_masks(table, options.where, self.read, device)
-        rules = make_rules(table, self.matrix, self._fillable(), self.derived, self.masks, options, self.read)
-        everything = Part(self.matrix, rules)
+        self._check_derived()
+        self.columns = Columns(table.names, self.read, self.example)
+        study = Study(table, self.matrix, self.columns, self._fillable(), options, self.settings, device)
+        self._everything = everything = study.part
+        self.matrix, self.relations, rules = everything.matrix, everything.relations, everything.rules
+        self.derived, self.identities = self.relations.derived, study.identities
         self.parts = self._split(everything)
         for part in self.parts:
             self.check_donors(part, part.visit_sequence)
@@ -62,22 +69,28 @@ class Setup:
     @property
     def passed(self) -> dict[Hashable, str]:
         """The columns that are neither filled nor used, each with the reason."""
-        computed = [own.name for own in self.derived]
-        return {name: reason for name, reason in self.matrix.passed.items() if name not in computed}
+        return self.matrix.passed
+
+    @cached_property
+    def never_together(self) -> list[tuple[Hashable, Hashable]]:
+        """The pairs of columns that no row observes both of."""
+        return never_together(self._everything)
 
     def read(self, name: Hashable) -> Column:
         return self.column(self.table.position(name, "columns"))
 
     def column(self, position: int) -> Column:
-        """A column on the device."""
+        """Read a column onto the device."""
         with self.table.device.current():
             column = self.table.column(position, position in self.categorical or position in self.by)
         return replace(column, values=self.device.asarray(column.values))
 
-    def gaps(self, position: int) -> Array:
-        """The rows in which `where` lets a column's gaps be filled."""
-        xp = self.device.xp
-        return xp.flatnonzero(xp.isnan(self.column(position).values) & self.masks.get(position, True))
+    def example(self, name: Hashable) -> pa.Array:
+        """Fetch a value of a column, observed if any is, in the column's own type."""
+        position, home = self.table.position(name, "columns"), self.table.device
+        row = int(self.device.xp.argmin(self.device.xp.isnan(self.column(position).values)))
+        with home.current():
+            return self.table.arrow(position, home.xp.asarray([row]))
 
     def check_donors(self, part: Part, indices: Sequence[int]) -> None:
         """Refuse columns of the matrix that nothing in this part could fill."""
@@ -88,14 +101,18 @@ class Setup:
                     f"Column {feature.name!r} has no observed value{self._place(part)}. "
                     "Merge that group with another, or keep its gaps by `where`."
                 )
-            if limits and not bool(limits.allows(limits.exact).any()):
+            if limits and not limits.grid and not bool(limits.allows(limits.exact).any()):
                 raise InputError(
                     f"Column {feature.name!r} has no observed value within its `bounds`{self._place(part)}. "
                     "Widen them."
                 )
 
     def _place(self, part: Part) -> str:
-        return f" where {describe([self.column(at) for at in self.by], part.rows)}" if self.by else ""
+        return (
+            f" where {describe([self.column(position) for position in self.by], part.rows)}"
+            if self.by
+            else ""
+        )
 
     def set_rounds(self, rounds: Mapping[int, int]) -> None:
         """Go on as if `nrounds` had given these, which are by column of the matrix."""
@@ -106,12 +123,15 @@ class Setup:
             self.parts[number] = replace(part, rules=rules)
 
     def warn(self) -> None:
-        """Name the columns that cannot be used."""
+        """Name the columns that cannot be used, and what the others cannot answer."""
         if unusable := self._unusable() - self._computed.keys():
             names = [self.table.names[position] for position in sorted(unusable)]
             listed = "; ".join(f"{name!r} ({self.matrix.passed[name]})" for name in names)
             message = f"Passed through, neither filled nor used: {listed}."
             warnings.warn(message, PassedThroughWarning, stacklevel=4)
+        with self.device.current():
+            for warning in doubts(self._everything, self.column, self.never_together):
+                warnings.warn(warning, stacklevel=4)
 
     def _unusable(self) -> set[int]:
         return set(range(len(self.table.names))) - self._excluded - self.matrix.index_of.keys()
@@ -128,24 +148,18 @@ class Setup:
                     f"Column {names[min(refused)]!r} cannot be filled: {reason}. Remove it from `columns`"
                     + (", or list it in `categorical`." if reason == DISTINCT_TEXT else ".")
                 )
-        return sorted(self.matrix.index_of[at] for at in positions - self._computed.keys() - set(self.by))
+        return sorted(self.matrix.index_of[k] for k in positions - self._computed.keys() - set(self.by))
 
-    def _derived(self, position: int, text: object) -> Derived:
-        column = self.column(position)
-        name, blank = column.name, bool(self.device.xp.isnan(column.values).all())
-        for option, positions in ("exclude", self._excluded), ("categorical", self.categorical):
-            if position in positions:
-                raise InputError(f"{name!r} is in both `derived` and `{option}`. Keep it in one.")
-        if column.kind not in (Kind.NUMBER, Kind.INTEGER) and not blank:
-            raise InputError(f"`derived` computes numbers, which {name!r} does not hold. Remove it.")
-        derived = Derived.of(name, text, self.table.names, self.read, self.matrix.features)
-        for source in derived.sources.values():
-            if source.position in self._computed:
+    def _check_derived(self) -> None:
+        for option, positions in (
+            ("exclude", self._excluded),
+            ("categorical", self.categorical),
+            ("by", self.by),
+        ):
+            if both := self._computed.keys() & set(positions):
                 raise InputError(
-                    f"`derived` computes {name!r} from {source.name!r}, which is itself derived. "
-                    "Write out that one's expression in its place."
+                    f"{self.table.names[min(both)]!r} is in both `derived` and `{option}`. Keep it in one."
                 )
-        return derived
 
     def _split(self, everything: Part) -> list[Part]:
         columns = [self.column(position) for position in self.by]

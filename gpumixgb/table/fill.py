@@ -1,12 +1,12 @@
 """What m imputations put into one column."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
-from gpumixgb.device import Array, Device, namespace, to_host
+from gpumixgb.device import Array, Device, namespace
 from gpumixgb.table.base import Gather
 
 
@@ -14,6 +14,7 @@ from gpumixgb.table.base import Gather
 class Fill:
     """For each imputation and each of the `missing` rows: the row of its donor, or else a new value.
 
+    A gap that stays in some imputations has there its own row as its donor, or NaN as its value.
     Donors from elsewhere are the Arrow array `extra`, whose rows are counted on from the table's.
     """
 
@@ -47,10 +48,18 @@ class Fill:
         """This fill of a group, in the table of which the group is these rows."""
         return Fill(rows[self.missing], None if self.donors is None else rows[self.donors], self.values)
 
-    def from_extra(self, n_rows: int) -> "Fill":
-        """This fill of new values as an `extra` array, for a column whose type may have to widen."""
-        slots = namespace(self.values).arange(self.values.size).reshape(self.values.shape)
-        return Fill(self.missing, n_rows + slots, extra=pa.array(to_host(self.values).ravel()))
+    def only(self, shown: Array) -> "Fill":
+        """Keep the cells that are marked, by imputation and row, and leave the others as gaps."""
+        xp = namespace(shown)
+        used = xp.flatnonzero(shown.any(axis=0))
+        cells = xp.where(shown, self.cells, xp.nan if self.donors is None else self.missing)[:, used]
+        return replace(Fill.of(self.missing[used], cells), extra=self.extra)
+
+    def from_extra(self, n_rows: int, convert: Callable[[Array], pa.Array]) -> "Fill":
+        """Put this fill's new values in an `extra` array, for a column that does not hold floats."""
+        xp, is_filled = namespace(self.values), self.values == self.values
+        slots = xp.where(is_filled, n_rows - 1 + xp.cumsum(is_filled).reshape(is_filled.shape), self.missing)
+        return Fill(self.missing, slots, extra=convert(self.values[is_filled]))
 
     def to(self, device: Device) -> "Fill":
         missing, donors, values = (
@@ -66,7 +75,8 @@ class Fill:
             sources = self.donors[imputations]
         else:
             sources = self.values[imputations]
-            extra, sources = sources.ravel(), n_rows + xp.arange(sources.size).reshape(sources.shape)
+            extra, slots = sources.ravel(), n_rows + xp.arange(sources.size).reshape(sources.shape)
+            sources = xp.where(sources == sources, slots, self.missing)
         rows = xp.tile(xp.arange(n_rows), (len(sources), 1))
         rows[:, self.missing] = sources
         return Gather(rows.ravel(), extra)

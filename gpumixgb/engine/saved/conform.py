@@ -38,6 +38,7 @@ class Conformed:
         self._table, self._device = table, device
         self.names = names_in(model, table)
         self.positions = [self.position(fitted.feature.name) for fitted in model.columns]
+        self._examples = {fitted.feature.name: fitted.values for fitted in model.columns}
         self.columns: list[Column] = []
         self.gaps: list[Array] = []
         self.values = device.xp.empty((table.n_rows, len(model.columns)), dtype="float32")
@@ -48,7 +49,15 @@ class Conformed:
         return position_in(self.names, name)
 
     def read(self, name: Hashable) -> Column:
-        return next(column for column in self.columns if column.name == name)
+        for column in self.columns:
+            if column.name == name:
+                return column
+        with self._table.device.current():  # A model of format 1 has no column for an empty derived one.
+            column = self._table.column(self.position(name))
+        return replace(column, name=name, values=self._device.asarray(column.values))
+
+    def example(self, name: Hashable) -> pa.Array:
+        return self._examples[name]
 
     def _add(self, fitted: DonorValues, position: int) -> Array:
         """Take in one column, and give its cells."""

@@ -8,11 +8,13 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from gpumixgb.device import Array
+from gpumixgb.device import Array, namespace
 from gpumixgb.methods.base import Sampler
 from gpumixgb.methods.column import ObservedColumn
 from gpumixgb.methods.rules import Limits
-from gpumixgb.table.column import Column
+from gpumixgb.plan.relations import Findings
+from gpumixgb.table.column import Column, Kind
+from gpumixgb.table.encode import encode_arrow
 from gpumixgb.table.extend import as_objects
 from gpumixgb.table.matrix import Feature
 
@@ -34,9 +36,31 @@ class DonorValues:
             return None
         return pd.Index(as_objects(self.values), dtype=object, tupleize_cols=False)
 
+    @cached_property
+    def exact(self) -> Array:
+        """The values as a `Column` in these terms would hold them."""
+        xp, values = namespace(self.cells), self.values
+        if self.feature.kind.has_levels:
+            return xp.arange(len(values), dtype="float64")
+        column = encode_arrow(
+            self.feature.name, values.storage if isinstance(values, pa.ExtensionArray) else values
+        )
+        return xp.asarray(column.values) + float(column.origin - self.feature.origin)
+
+    @property
+    def time_type(self) -> Any:
+        return self.values.type if self.feature.kind is Kind.TIME else None
+
     def column(self, values: Array) -> Column:
         """Make a column in these terms: levels by their place in `values`, and numbers from the origin."""
-        return Column(self.feature.name, self.feature.kind, values, self.labels, self.feature.origin)
+        return Column(
+            self.feature.name,
+            self.feature.kind,
+            values,
+            self.labels,
+            self.feature.origin,
+            self.feature.floating,
+        )
 
 
 @dataclass(frozen=True)
@@ -76,6 +100,7 @@ class FittedModel:
     m: int
     seed: int
     settings: dict[str, Any]
+    findings: Findings = field(default_factory=Findings)
     _observed: dict[int, ObservedColumn] = field(default_factory=dict)
 
     def observed(self, models: ColumnModels) -> ObservedColumn:

@@ -16,10 +16,10 @@ from gpumixgb.errors import InputError
 from gpumixgb.methods.base import Sampler
 from gpumixgb.methods.registry import make_method
 from gpumixgb.options import MethodKind, Options, resolve
-from gpumixgb.plan.derived import expression
+from gpumixgb.plan.expressions import Columns
 from gpumixgb.plan.setup import Setup
 from gpumixgb.table.base import Table
-from gpumixgb.table.column import Column
+from gpumixgb.table.column import Column, Kind
 
 _OF_ALL_ROWS = re.compile(r"\b(center|scale|standardize)\s*\(")
 _NOT_KEPT = {
@@ -42,7 +42,12 @@ def check_options(options: Options, table: Table) -> None:
         raise InputError(
             "A mask in `where` cannot apply to new rows. Give expressions, as {'car_age': 'has_car == 1'}."
         )
-    for option, texts in ("where", where), ("derived", options.derived):
+    for option, texts in (
+        ("where", where),
+        ("derived", options.derived),
+        ("bounds", options.bounds),
+        ("delta", options.delta),
+    ):
         for text in texts.values() if isinstance(texts, Mapping) else ():
             if found := _OF_ALL_ROWS.search(str(text)):
                 raise InputError(
@@ -84,15 +89,20 @@ class ModelFitter:
         self._columns, self._places = [column for column, _ in pairs], [places for _, places in pairs]
         for part in setup.parts:
             setup.check_donors(part, part.complete_columns)
+        self._answers: dict[str, list[tuple[int, int]]] = {}
+        fitted = Columns(setup.table.names, self._read, setup.example)
+        for name in setup.relations.values:
+            if name not in setup.relations.conditions or name in (setup.options.derived or {}):
+                self._read(name)
         for name, text in (setup.options.where or {}).items():
-            expression("where", name, text, setup.table.names, self._read)
+            fitted.compile("where", name, text)
 
     def _read(self, name: Hashable) -> Column:
         for column in self._columns:
             if column.feature.name == name:
                 return column.column(self._setup.device.xp.empty(0))
         raise InputError(
-            f"An Imputer's `where` cannot use {name!r}, which is passed through "
+            f"An Imputer's expressions cannot use {name!r}, which is passed through "
             f"({self._setup.matrix.passed[name]}). Use `predictors` to keep a column from predicting."
         )
 
@@ -104,18 +114,25 @@ class ModelFitter:
             rows = setup.device.xp.arange(setup.table.n_rows) if part.rows is None else part.rows
             group = tuple(int(self._places[index][rows[0]]) for index in by)
             groups[group] = list(self._fit_part(number, rows, results.get(number)))
+        totals = {
+            text: [sum(each) for each in zip(*counts, strict=True)] for text, counts in self._answers.items()
+        }
+        shares = {text: answered / (met + 1) for text, (met, answered) in totals.items()}
         return FittedModel(
             names=setup.table.names,
             columns=self._columns,
             fillable=self._fillable,
             by=by,
             groups=groups,
-            where=dict(setup.options.where or {}),
-            derived=dict(setup.options.derived or {}),
+            where={
+                name: text for name, text in (setup.options.where or {}).items() if name not in setup.passed
+            },
+            derived=dict(setup.options.derived or {}) | setup.identities,
             passed=setup.passed,
             m=setup.m,
             seed=setup.seed,
             settings=settings,
+            findings=replace(setup.relations.findings, answered_shares=shares),
         )
 
     def _fit_part(self, number: int, rows: Array, results: ChainResults | None) -> Iterator[ColumnModels]:
@@ -135,6 +152,8 @@ class ModelFitter:
             def task(number: int) -> None:
                 chain = completed(number)
                 fitter = method.for_chain(chain.streams)
+                for text, met, answered in () if number else chain.related.answer_counts():
+                    self._answers.setdefault(text, []).append((met, answered))
                 first[number] = chain.first_samplers(fitter)
                 samplers[number] = [fitter.fit(step) for step in chain.steps(iteration)]
 
@@ -173,4 +192,7 @@ def _donor_values(setup: Setup, index: int, fillable: bool) -> tuple[DonorValues
             f"Column {feature.name!r} holds values that a model cannot store. Make them all text, or all "
             "numbers of at most 64 bits, or list the column in `exclude`."
         ) from None
+    if not len(rows):  # An empty derived column has the type of its expression.
+        time_type = next(derived.time_type for derived in setup.derived if derived.index == index)
+        distinct = pa.array([], time_type or (pa.int64() if feature.kind is Kind.INTEGER else pa.float64()))
     return DonorValues(feature, distinct, setup.matrix.values[:, index][rows]), places

@@ -3,26 +3,37 @@
 A row's draws depend on the seed, the chain and its own cells, and on how many equal rows come before it.
 """
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import pyarrow as pa
 
 from gpumixgb.device import Array, Device, namespace, to_host
 from gpumixgb.engine.chain import Chain, Job
 from gpumixgb.engine.hashing import RowGenerator, distinct_keys, row_keys
 from gpumixgb.engine.saved.conform import Conformed
 from gpumixgb.engine.saved.fitted import ColumnModels, DonorValues, FittedModel
-from gpumixgb.errors import InputError
+from gpumixgb.errors import InputError, PassedThroughWarning
 from gpumixgb.methods.base import Sampler, Step
 from gpumixgb.methods.column import Target
 from gpumixgb.methods.marginal import MarginalFill
+from gpumixgb.methods.rules import Limits, Rule
 from gpumixgb.methods.streams import Purpose, Streams
-from gpumixgb.plan.columns import condition
-from gpumixgb.plan.derived import Derived, with_derived
-from gpumixgb.plan.parts import describe, groups
+from gpumixgb.plan.derived import Definitions
+from gpumixgb.plan.expressions import Columns
+from gpumixgb.plan.finish import final_fills
+from gpumixgb.plan.parts import describe, groups, in_order
+from gpumixgb.plan.relations import Relations
+from gpumixgb.plan.skips import candidate_rows
+from gpumixgb.plan.study import with_grid
 from gpumixgb.table.base import Table
 from gpumixgb.table.completions import Filled
 from gpumixgb.table.fill import Fill
+from gpumixgb.table.grid import Grid, typed
 
 # After random donors come a sequential start, and three sweeps with every predictor.
 _SWEEPS = 4
@@ -32,40 +43,91 @@ def fill_new_rows(model: FittedModel, table: Table, device: Device, m: int) -> F
     """Complete a table by the first m chains. `model` lies on the device, which is current."""
     xp, new = device.xp, Conformed(model, table, device)
     features = [column.feature for column in model.columns]
-    masks = {name: condition(name, text, model.names, new.read) for name, text in model.where.items()}
-    derived = [
-        Derived.of(name, text, model.names, new.read, features) for name, text in model.derived.items()
-    ]
-    to_fill = {index: new.gaps[index] & masks.get(features[index].name, True) for index in model.fillable}
-    # An unseen level is drawn like a gap, so that it can predict, but stays as it is.
-    unknown = {
-        index: mask | (xp.isnan(new.values[:, index]) & ~new.gaps[index]) for index, mask in to_fill.items()
+    if empty := [f"{name!r} ({why})" for name, why in model.passed.items() if why == "no observed value"]:
+        message = f"Passed through, neither filled nor used: {'; '.join(empty)}."
+        warnings.warn(message, PassedThroughWarning, stacklevel=4)
+    relations = _relations(model, new)
+    to_fill = {
+        index: new.gaps[index] & (features[index].name not in model.findings.hidden)
+        for index in model.fillable
+    }
+    candidates = candidate_rows(relations, {features[index].name: mask for index, mask in to_fill.items()})
+    unknown = {}
+    for index in model.fillable:
+        name = features[index].name
+        to_fill[index] = candidates.get(name, to_fill[index])
+        is_latent = name in model.findings.latent or name in model.findings.hidden
+        # An unseen level is drawn like a gap, so that it can predict, but stays as it is.
+        unknown[index] = xp.isnan(new.values[:, index]) & (to_fill[index] | ~new.gaps[index] | is_latent)
+    constrained, indices = relations.constrained(), {feature.name: k for k, feature in enumerate(features)}
+    fellows = frozenset(indices[name] for name in constrained)
+    rules = {
+        index: Rule(
+            unknown[index],
+            frozenset(),
+            after=frozenset(
+                indices[read] for read in relations.reads(features[index].name) if read in indices
+            ),
+            beside=fellows if index in fellows else frozenset(),
+        )
+        for index in unknown
     }
     pieces: dict[int, list[Fill]] = {}
     for models, rows in _groups(model, new, to_fill):
         missing = {index: xp.flatnonzero(mask[rows]) for index, mask in unknown.items()}
-        for index, fill in _fills(model, models, new.values[rows], missing, derived, device, m):
+        needed = {column.index: column for column in models if len(missing[column.index])}
+        ordered = [needed[index] for index in in_order(list(needed), rules)]
+        targets = [_target(model, column, missing[column.index], constrained) for column in ordered]
+        job = Job(new.values[rows], targets, relations.subset(rows), "sample")
+        for index, fill in _fills(model, ordered, job, device, m):
             drawn = rows[fill.missing]
             if len(gaps := xp.flatnonzero(to_fill[index][drawn])):
                 pieces.setdefault(index, []).append(Fill.of(drawn[gaps], fill.cells[:, gaps]))
-    fills = {
-        new.positions[index]: _with_values(Fill.joined(parts), model.columns[index], table.n_rows)
-        for index, parts in pieces.items()
-    }
-    computed = {}
-    for column in derived:
-        position = new.position(column.name)
-        with table.device.current():
-            values = table.column(position).values
-        computed[position] = (
-            column,
-            xp.flatnonzero(xp.isnan(device.asarray(values)) & masks.get(column.name, True)),
-        )
+
+    def in_table(index: int, fill: Fill) -> tuple[int, Fill]:
+        return new.positions[index], _with_values(fill, model.columns[index], table.n_rows)
+
+    joined = {index: Fill.joined(parts) for index, parts in pieces.items()}
+    fills = final_fills(table, relations, features, joined, m, new.position, in_table)
     levels = {
         position for position, feature in zip(new.positions, features, strict=True) if feature.kind.has_levels
     }
     with table.device.current():
-        return with_derived(table, fills, levels, m, computed, new.position)
+        return Filled(table, fills, levels, m)
+
+
+def _relations(model: FittedModel, new: Conformed) -> Relations:
+    """Compile the model's rules for these rows."""
+    columns, features = Columns(model.names, new.read, new.example), [each.feature for each in model.columns]
+    limits = {
+        features[column.index].name: column.limits
+        for models in model.groups.values()
+        for column in models
+        if column.limits
+    }
+    definitions = Definitions(columns, model.derived, model.where, features)
+    relations = Relations.of(columns, definitions, model.where, limits)
+    donors = {
+        each.feature.name: each.exact for each in model.columns if each.feature.name in relations.values
+    }
+    hidden = [index for index, feature in enumerate(features) if feature.name in model.findings.hidden]
+    masks = dict.fromkeys(hidden, namespace(new.values).zeros(len(new.values), dtype=bool))
+    grids = model.findings.grids | {  # A model numbers only the levels that it saw.
+        each.feature.name: Grid.of(each.column(each.exact))
+        for each in model.columns
+        if each.feature.kind.has_levels and each.feature.name in model.findings.grids
+    }
+    return replace(relations, masks=masks, findings=replace(model.findings, grids=grids), donor_values=donors)
+
+
+def _target(model: FittedModel, models: ColumnModels, missing: Array, constrained: set[Hashable]) -> Target:
+    """Make a column's target. One that an equation constrains takes new values, whatever the fit did."""
+    observed, column = model.observed(models), model.columns[models.index]
+    if column.feature.name in constrained and not column.feature.kind.has_levels:
+        limits = observed.limits or Limits(column.exact[models.places])
+        grid, makes_values = model.findings.grids[column.feature.name], model.settings["pmm_type"] is None
+        observed = replace(observed, limits=with_grid(limits, grid, column.feature.floating, makes_values))
+    return Target(**vars(observed), index=models.index, observed=models.places, missing=missing)
 
 
 def _groups(
@@ -123,28 +185,13 @@ class _StoredSamplers:
 def _fills(
     model: FittedModel,
     models: Sequence[ColumnModels],
-    values: Array,
-    missing: dict[int, Array],
-    derived: Sequence[Derived],
+    job: Job,
     device: Device,
     m: int,
 ) -> Iterator[tuple[int, Fill]]:
     """Give, for each column that is drawn, a fill whose donors are places in its `DonorValues`."""
-    xp, keys = device.xp, distinct_keys(row_keys(values))
-    models = [column for column in models if len(missing[column.index])]
-    targets = [
-        Target(
-            **vars(model.observed(column)),
-            index=column.index,
-            observed=column.places,
-            missing=missing[column.index],
-        )
-        for column in models
-    ]
-    computed = [
-        (column, xp.flatnonzero(xp.isnan(values[:, column.index]))) for column in derived if column.feature
-    ]
-    job, draws = Job(values, targets, computed, "sample"), []
+    xp, values, targets, draws = device.xp, job.values, job.targets, []
+    keys = distinct_keys(row_keys(values))
     target_keys = [(target.index, keys[target.missing]) for target in targets]
     for number in range(m):
         streams, start = _RowStreams(device, model.seed, number, target_keys), MarginalFill("sample")
@@ -158,7 +205,7 @@ def _fills(
         draws.append(chain.draws)
     for column, target in zip(models, targets, strict=True):
         drawn = [chain[target.index] for chain in draws]
-        if drawn[0].donors is None:
+        if drawn[0].exact is not None:
             yield target.index, Fill(target.missing, values=xp.stack([draw.exact for draw in drawn]))
         else:
             yield target.index, Fill(target.missing, column.places[xp.stack([draw.donors for draw in drawn])])
@@ -167,8 +214,10 @@ def _fills(
 def _with_values(fill: Fill, column: DonorValues, n_rows: int) -> Fill:
     """Give the fill its values as an Arrow array. Levels all come along, so that types follow no draw."""
     if fill.donors is None:
-        fill = fill.from_extra(n_rows)
-        return replace(fill, extra=fill.extra.cast(column.values.type, safe=False))
+        fill = fill.from_extra(n_rows, partial(typed, column.feature, column.time_type))
+        with suppress(pa.ArrowInvalid):  # A value that the fitted type cannot hold keeps a wider one.
+            fill = replace(fill, extra=fill.extra.cast(column.values.type))
+        return fill
     extra, places = column.values, fill.donors
     if not column.feature.kind.has_levels:
         used, places = namespace(places).unique(places.ravel(), return_inverse=True)

@@ -5,7 +5,8 @@ right-hand side here. A new key needs a default in its class; any other change n
 """
 
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import date, time, timedelta
 from enum import Enum
 from typing import Any
 
@@ -23,7 +24,9 @@ from gpumixgb.methods.regression import RegressionDraw
 from gpumixgb.methods.rules import Limits
 from gpumixgb.methods.samplers import Matching, Output, Prediction, RandomDonor, ResidualShift
 from gpumixgb.methods.strata import PropensityStrata
+from gpumixgb.plan.relations import Findings
 from gpumixgb.table.column import Kind
+from gpumixgb.table.grid import Grid
 from gpumixgb.table.matrix import Feature
 
 FORMAT = 2
@@ -38,7 +41,9 @@ def _keys(*same: str, **attributes: str) -> dict[str, str]:
 RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "model": (
         FittedModel,
-        _keys("names columns fillable by groups where derived m seed settings", passed_through="passed"),
+        _keys(
+            "names columns fillable by groups where derived m seed settings findings", passed_through="passed"
+        ),
     ),
     "column": (DonorValues, _keys("feature values cells")),
     "feature": (Feature, _keys("name position kind gaps levels centre scale floating origin")),
@@ -47,7 +52,12 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         ColumnModels,
         _keys("index labels classes class_starts limits places first_samplers samplers"),
     ),
-    "limits": (Limits, _keys("exact low high delta")),
+    "limits": (
+        Limits,
+        _keys("exact low high delta low_text high_text shifts grid has_sparse_donors has_few_donors"),
+    ),
+    "grid": (Grid, _keys("step offset decimals low high zero smallest mean")),
+    "findings": (Findings, _keys("skipped latent hidden equations grids answered_shares")),
     "matching": (Matching, _keys("model donors order keys k as_probability strata shift")),
     "prediction": (Prediction, _keys("model output")),
     "output": (Output, _keys("value")),
@@ -76,6 +86,9 @@ class Packed:
     @classmethod
     def of(cls, options: dict[str, Any], model: FittedModel) -> "Packed":
         packer = _Packer()
+        if bounds := options.get("bounds"):
+            options = options | {"bounds": _spelled(bounds)}
+            model = replace(model, settings=model.settings | {"bounds": _spelled(bounds)})
         return cls(packer.pack(options), packer.pack(model), packer.members)
 
     def unpack_options(self, device: Device) -> dict[str, Any]:
@@ -85,6 +98,17 @@ class Packed:
         """Build the model on a device, which is current."""
         pa.array(pd.PeriodIndex([], freq="D"))  # Only now does pandas tell Arrow of periods and intervals.
         return _Unpacker(self.members, device).unpack(self.model)
+
+
+def _spelled(bounds: dict[Any, Any]) -> dict[Any, Any]:
+    """Write the dates and durations among bounds as the text that stands for them there."""
+
+    def spell(end: Any) -> Any:
+        if isinstance(end, timedelta | np.timedelta64):
+            return str(pd.Timedelta(end))
+        return str(end) if isinstance(end, date | time | np.datetime64) else end
+
+    return {name: type(pair)(map(spell, pair)) for name, pair in bounds.items()}
 
 
 @dataclass

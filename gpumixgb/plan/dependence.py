@@ -1,0 +1,251 @@
+"""Columns that others determine, exactly or nearly, and columns whose donors are too few to fill them.
+
+The search reads one sample of the matrix. What it finds is then checked on the exact values of all rows.
+"""
+
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.plan.expressions import Columns
+from gpumixgb.plan.relations import Anchor
+from gpumixgb.process import one_blas_thread
+from gpumixgb.table.column import Column, Kind
+from gpumixgb.table.grid import Grid, ticks_per_day
+from gpumixgb.table.matrix import Matrix, gather
+
+_SAMPLE_ROWS, _SPARE_ROWS = 1500, 20
+_MOST_INVERTED, _MOST_CANDIDATES, _MOST_SOURCES = 300, 40, 50
+# Residuals are in standard deviations. The first is what float32 leaves of an identity.
+_EXACT, _NEAR = 1e-5, 0.1
+# Donors are sparse if neighbours lie further apart than this share of a residual. Order matters for times.
+_SPARSE, _SPARSE_TIMES = 0.25, 0.02
+_FEWEST_DONORS, _FEW_DONORS, _GAPS_PER_DONOR = 6, 100, 4
+_NUMBERS = Kind.NUMBER, Kind.INTEGER
+
+
+class _Fit(NamedTuple):
+    """A regression among columns of the matrix. `residual` is a robust standard deviation."""
+
+    column: int
+    sources: list[int]
+    coefficients: np.ndarray
+    residual: float
+    is_exact: bool
+
+
+@dataclass
+class Dependence:
+    """What was found. Columns are those of the matrix.
+
+    Attributes
+    ----------
+    identities
+        The expression of each column that is a linear function of others in every row.
+    sparse, few
+        The columns whose donors lie too far apart for their residuals, and those with very few donors.
+    anchors
+        The one column that nearly determines a sparse one.
+    orders
+        The lower and upper bound, as expressions, of a sparse time that always follows or precedes another.
+    """
+
+    identities: dict[int, str] = field(default_factory=dict)
+    sparse: set[int] = field(default_factory=set)
+    few: set[int] = field(default_factory=set)
+    anchors: dict[int, Anchor] = field(default_factory=dict)
+    orders: dict[int, tuple[str | None, str | None]] = field(default_factory=dict)
+
+
+def find_dependence(
+    matrix: Matrix,
+    columns: Columns,
+    fillable: Collection[int],
+    unruled: Collection[int],
+    derived: Collection[Hashable],
+) -> Dependence:
+    """Examine the `fillable` columns. Only those that no option names, the `unruled`, make up identities."""
+    features, found, xp = matrix.features, Dependence(), namespace(matrix.values)
+    spelled = [str(name) for name in columns.names]
+    usable = [
+        index
+        for index, feature in enumerate(features)
+        if feature.kind in (*_NUMBERS, Kind.TIME)
+        and "`" not in str(feature.name)
+        and feature.name not in derived
+    ]
+    if len(set(spelled)) < len(spelled):
+        usable = [index for index in usable if spelled.count(str(features[index].name)) == 1]
+    found.few = {index for index in usable if index in fillable and _has_few_donors(matrix, index)}
+    if len(usable) < 2:
+        return found
+    rows = xp.arange(0, len(matrix.values), len(matrix.values) // _SAMPLE_ROWS + 1)
+    sample = to_host(gather(matrix.values, rows, usable))
+    with one_blas_thread():
+        fits = list(_close_fits(sample, usable))
+    for fit in fits:
+        members = [fit.column, *fit.sources]
+        is_free = all(k in unruled and features[k].kind in _NUMBERS for k in members)
+        if fit.is_exact and is_free and _add_identity(found.identities, members, matrix, columns):
+            continue
+        if fit.column in fillable and _is_sparse(columns.read(features[fit.column].name), fit, matrix):
+            found.sparse.add(fit.column)
+            _add_anchor(found, fit, matrix, columns)
+    return found
+
+
+def _has_few_donors(matrix: Matrix, index: int) -> bool:
+    """Tell whether a roughly normal column has few donors for many gaps, yet enough for a regression."""
+    gaps = matrix.features[index].gaps
+    donors = len(matrix.values) - gaps
+    terms = sum(max(feature.levels - 1, 1) for feature in matrix.features) - 1 if donors <= _FEW_DONORS else 0
+    if not max(_FEWEST_DONORS, 2 * terms + 2) <= donors <= min(_FEW_DONORS, gaps / _GAPS_PER_DONOR):
+        return False
+    column = matrix.values[:, index]
+    seen = to_host(column[column == column]).astype("float64")
+    if len(np.unique(seen)) < 0.6 * donors:
+        return False
+    return abs(np.mean((seen - seen.mean()) ** 3)) / seen.std() ** 3 < 3 * (6 / donors) ** 0.5
+
+
+def _close_fits(sample: np.ndarray, indices: Sequence[int]) -> Iterator[_Fit]:
+    """Regress the columns that others seem to determine, and give the fits that leave little."""
+    seen = ~np.isnan(sample)
+    counts = seen.sum(axis=1, keepdims=True)
+    centred = np.where(seen, sample - np.nansum(sample, axis=1, keepdims=True) / np.maximum(counts, 1), 0)
+    centred = centred.astype("float64" if len(sample) <= _MOST_INVERTED else "float32")
+    for column in _candidates(centred, seen):
+        if fit := _forward_fit(column, centred, seen):
+            sources, coefficients, residuals = fit
+            spread = 1.5 * float(np.median(abs(residuals - np.median(residuals))))
+            size, scale = float(residuals.std()), float(centred[column, seen[column]].std())
+            if size < _NEAR * scale:
+                named = [indices[source] for source in sources]
+                yield _Fit(indices[column], named, coefficients, spread, size < _EXACT)
+
+
+def _candidates(centred: np.ndarray, seen: np.ndarray) -> list[int]:
+    """List the columns with a high multiple correlation: by the complete rows, or else pair by pair."""
+    complete, width = seen.all(axis=0), len(centred)
+    if is_exact := complete.sum() >= 3 * width + _SPARE_ROWS:
+        covariance = np.cov(centred[:, complete])
+    else:
+        weights = seen.astype("float32")
+        covariance = centred @ centred.T / np.maximum(weights @ weights.T, _SPARE_ROWS)
+    sd = np.sqrt(np.diag(covariance)) + 1e-30
+    correlation = covariance / sd / sd[:, None]
+    np.fill_diagonal(correlation, 1)
+    if width > _MOST_INVERTED:
+        left, most = 1 - (correlation**2 - np.eye(width)).max(axis=1), 0.7
+    else:
+        spectrum, basis = np.linalg.eigh(correlation)
+        left = 1 / (basis**2 / np.maximum(spectrum, 1e-9 if is_exact else 0.01)).sum(axis=1)
+        most = 2 * _NEAR**2 if is_exact else 0.15
+    return [column for column in np.argsort(left, kind="stable")[:_MOST_CANDIDATES] if left[column] < most]
+
+
+def _forward_fit(
+    column: int, centred: np.ndarray, seen: np.ndarray
+) -> tuple[list[int], np.ndarray, np.ndarray] | None:
+    """Add the predictor that explains most, on the rows that have all, while one clearly does."""
+    sources: list[int] = []
+    rows, fit = np.flatnonzero(seen[column]), None
+    while len(rows) >= len(sources) + _SPARE_ROWS:
+        design = np.vstack([np.ones(len(rows)), centred[sources][:, rows]])
+        inverse, target = np.linalg.pinv(design @ design.T, hermitian=True), centred[column, rows]
+        coefficients = inverse @ (design @ target)
+        residuals = target - coefficients @ design
+        if sources:
+            is_used = abs(coefficients[1:]) > 10 * _EXACT
+            fit = np.array(sources)[is_used].tolist(), coefficients[1:][is_used], residuals
+        if residuals.std() < _EXACT or len(sources) == _MOST_SOURCES:
+            break
+        others = centred[:, rows]
+        explained = others @ design.T
+        left = (others**2).sum(axis=1) - (explained @ inverse * explained).sum(axis=1)
+        gains = (others @ residuals) ** 2 / np.maximum(left, 1e-9) / residuals.var()
+        gains[[column, *sources]] = 0
+        # An exact fit ends in a gain as large as the rows are many, so few rows need a low bar.
+        if gains.max() < min(16, len(rows) / 5):
+            break
+        sources.append(int(gains.argmax()))
+        rows = rows[seen[sources[-1], rows]]
+    return fit if fit and fit[0] else None
+
+
+def _add_identity(identities: dict[int, str], members: list[int], matrix: Matrix, columns: Columns) -> bool:
+    """Check a linear identity on all rows, and record it as the expression of its total."""
+    members = sorted(members)
+    names = [matrix.features[index].name for index in members]
+    read = [columns.read(name) for name in names]
+    xp = namespace(read[0].values)
+    rows = xp.flatnonzero(~xp.isnan(sum(column.values for column in read)))
+    exact = xp.stack([column.values[rows] for column in read])
+    sample = to_host(exact[:, :: len(rows) // _SAMPLE_ROWS + 1])
+    if any(column.origin for column in read) or np.unique(sample, axis=1).shape[1] < len(members) + 5:
+        return False
+    sd = sample.std(axis=1) + 1e-300
+    centred = (sample - sample.mean(axis=1, keepdims=True)) / sd[:, None]
+    weights = np.linalg.svd(centred.T, full_matrices=False)[2][-1] / sd
+    # A total has the sign that fewest others have. Of two columns, it is the one in finer units.
+    signs = np.sign(weights)
+    ranks = [((signs == signs[k]).sum(), -round(sd[k] / sd.max(), 6), -k) for k in range(len(members))]
+    total = min(range(len(members)), key=ranks.__getitem__)
+    is_source = any(f"`{names[total]}`" in text for text in identities.values())
+    if members[total] in identities or (is_source and identities.keys() & set(members)):
+        return True  # It follows from those that are known, or would make them circular.
+    others, size = [k for k in range(len(members)) if k != total], float(abs(sample[total]).max())
+    for digits in 4, 15:
+        slopes = np.array([float(f"{-weights[k] / weights[total]:.{digits}g}") for k in others])
+        intercept = round(float(np.median(sample[total] - slopes @ sample[others])), digits)
+        errors = exact[total] - intercept - xp.asarray(slopes) @ exact[xp.asarray(others)]
+        if float(abs(errors).max()) <= min(1e-6 * size, 1e-3 * sd[total]):
+            terms = [
+                f"{'-' if slope < 0 else '+'} {f'{abs(slope)!r} * ' * (abs(slope) != 1)}`{names[k]}`"
+                for slope, k in zip(slopes.tolist(), others, strict=True)
+            ]
+            terms += [f"{intercept:+}"] if abs(intercept) > 1e-9 * size else []
+            identities[members[total]] = " ".join(terms).removeprefix("+ ")
+            return True
+    return False
+
+
+def _is_sparse(column: Column, fit: _Fit, matrix: Matrix) -> bool:
+    xp = namespace(column.values)
+    distinct = xp.unique(column.values[~xp.isnan(column.values)])
+    if len(distinct) < _SPARE_ROWS:
+        return False
+    spacing = float(xp.median(xp.diff(distinct)))
+    share = _SPARSE_TIMES if column.kind is Kind.TIME else _SPARSE
+    is_coarse = spacing > share * fit.residual * matrix.features[fit.column].scale
+    return is_coarse and float(xp.diff(distinct).mean()) > 1.05 * Grid.of(column).spacing
+
+
+def _add_anchor(found: Dependence, fit: _Fit, matrix: Matrix, columns: Columns) -> None:
+    """Note the source that nearly determines a column alone, and the order of two such times."""
+    source = fit.sources[int(abs(fit.coefficients).argmax())]
+    pair = matrix.values[:, source], matrix.values[:, fit.column]
+    xp = namespace(pair[0])
+    rows = xp.flatnonzero(~xp.isnan(pair[0] + pair[1]))
+    x, y = (to_host(each[rows[:: len(rows) // _SAMPLE_ROWS + 1]]).astype("float64") for each in pair)
+    slope = float(np.cov(x, y)[0, 1] / x.var(ddof=1))
+    if (y - slope * x).std() > _NEAR * y.std():
+        return
+    found.anchors[fit.column] = Anchor(
+        source, float((y - slope * x).mean()), slope, float((y - slope * x).std())
+    )
+    times = [columns.read(matrix.features[index].name) for index in (source, fit.column)]
+    if all(time.kind is Kind.TIME for time in times):
+        lead = _days(times[1], rows, columns) - _days(times[0], rows, columns)
+        name: Hashable = times[0].name
+        if float(lead.min()) >= 0:
+            found.orders[fit.column] = f"`{name}` + {float(lead.min())!r}", None
+        elif float(lead.max()) <= 0:
+            found.orders[fit.column] = None, f"`{name}` - {-float(lead.max())!r}"
+
+
+def _days(column: Column, rows: Array, columns: Columns) -> Array:
+    return (column.values[rows] + float(column.origin)) / ticks_per_day(columns.time_type(column))
