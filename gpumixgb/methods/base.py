@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from gpumixgb.device import Array, Device
+from gpumixgb.methods.clusters import Clusters
 from gpumixgb.methods.column import Draw, ObservedColumn, Target
 from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.methods.streams import Streams
@@ -84,6 +85,8 @@ class Context:
         Raises once the run is to stop. A long fit calls it now and then.
     parallel
         Calls task(0), task(1), ... up to a count, side by side. It is for `Method.prepare` alone.
+    clusters
+        The rows' clusters, where the table has them.
     """
 
     matrix: Matrix
@@ -96,6 +99,7 @@ class Context:
     threads: int
     check: Callable[[], None]
     parallel: Callable[[Callable[[int], None], int], None]
+    clusters: Clusters | None = None
 
 
 class Method(ABC):

@@ -7,6 +7,7 @@ from gpumixgb.methods.compatible import Compatible
 from gpumixgb.methods.joint import JointNormal
 from gpumixgb.methods.marginal import Marginal
 from gpumixgb.methods.mixgb import Mixgb
+from gpumixgb.methods.multilevel import Multilevel
 from gpumixgb.methods.out_of_bag import OutOfBag
 from gpumixgb.methods.outcome import OutcomeModel
 from gpumixgb.methods.regression import Regression
@@ -27,4 +28,6 @@ REGISTRY: dict[MethodKind, Callable[[Context], Method]] = {
 
 
 def make_method(context: Context, outcome: OutcomeModel | None) -> Method:
+    if context.clusters is not None:
+        return Multilevel(context)
     return REGISTRY[context.settings.kind](context) if outcome is None else Compatible(context, outcome)

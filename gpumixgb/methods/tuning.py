@@ -132,7 +132,7 @@ class Tuning:
 def tune(context: Context, step: Step, thorough: bool) -> Tuning:
     """Make the choices for a step. Unless it is to be `thorough`, they are for a plain linear model."""
     target, values, features = step.target, step.values, context.matrix.features
-    halves = HalfSamples.of(target.observed, step.generator)
+    halves = HalfSamples.of(target.observed, step.generator, context.clusters)
     most_rows = (
         _PILOT_ROWS if context.for_new_rows else max(_LEAST_ROW_LIMIT, _ROWS_PER_GAP * len(target.missing))
     )

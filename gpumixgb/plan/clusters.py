@@ -1,17 +1,24 @@
 """The options `cluster` and `time`, checked against a table."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from gpumixgb.device import Device
+import numpy as np
+
+from gpumixgb.device import Array, Device, namespace, to_host
 from gpumixgb.errors import InputError
+from gpumixgb.methods.clusters import Clusters
+from gpumixgb.methods.grouping import Grouping
 from gpumixgb.options import MethodKind, Options, is_auto, resolve
-from gpumixgb.plan.ids import ClusterSample, Read, find_cluster
+from gpumixgb.plan.ids import ClusterSample, Read, candidates, find_cluster
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import Matrix, to_matrix
+
+CLUSTER_ID = "the cluster id"
 
 
 class Roles(NamedTuple):
@@ -93,8 +100,6 @@ def _obstacle(options: Options) -> str | None:
         return f"Method {options.method!r} takes rows for independent. Use the default method"
     if settings.pmm_type not in (2, None):
         return f"pmm_type={settings.pmm_type} takes rows for independent. Remove it"
-    if options.analysis is not None:
-        return "The model in `analysis` takes rows for independent. Remove it"
     return None
 
 
@@ -113,3 +118,93 @@ def _checked(column: Column, option: str) -> Column:
     if column.kind is Kind.OPAQUE or not bool((column.values == column.values).any()):
         raise InputError(f"`{option}` names {column.name!r}, which is empty or nested. Name another column.")
     return column
+
+
+def without_id(table: Table, matrix: Matrix, options: Options, position: int) -> tuple[Matrix, Options]:
+    """Take the id out of the matrix, and out of `predictors`, so that it acts as no number or category."""
+    name, kept = table.names[position], [each for each in matrix.features if each.position != position]
+    values = matrix.values
+    if len(kept) < len(matrix.features):
+        values = values.T[
+            namespace(values).asarray([matrix.index_of[each.position] for each in kept], "int64")
+        ].T
+
+    def others(names: Any) -> Any:
+        return names and [
+            table.names[place] for place in sorted(table.positions(names, "predictors") - {position})
+        ]
+
+    lists = options.predictors
+    lists = (
+        {column: others(names) for column, names in lists.items()}
+        if isinstance(lists, Mapping)
+        else others(lists)
+    )
+    return Matrix(values, kept, matrix.passed | {name: CLUSTER_ID}), replace(options, predictors=lists)
+
+
+def make_clusters(table: Table, matrix: Matrix, roles: Roles, device: Device) -> Clusters:
+    """Group the rows by the id, and by any second ids that the matrix holds."""
+    assert roles.cluster is not None
+    grouping, times = Grouping.of(read_column(table, device, roles.cluster).values), None
+    if roles.time is not None:
+        column = read_column(table, device, roles.time)
+        times = TimeScale.of(column, grouping).apply(column.values, grouping)
+    second_ids = {
+        matrix.index_of[position]: Grouping.of(read_column(table, device, position).values)
+        for position in candidates(table, matrix, matrix.index_of.keys() - {roles.time})
+    }
+    return Clusters(grouping, times, second_ids)
+
+
+class TimeScale(NamedTuple):
+    """How a column becomes times. One with levels has a time for each `label` first."""
+
+    labels: Array | None
+    centre: float
+    scale: float
+
+    @classmethod
+    def of(cls, column: Column, grouping: Grouping) -> "TimeScale":
+        xp = namespace(column.values)
+        labels = xp.asarray(_level_times(column, grouping)) if column.kind.has_levels else None
+        times = cls(labels, 0.0, 1.0).apply(column.values, grouping)
+        return cls(labels, float(times.mean()), float(times.std()) or 1.0)
+
+    def apply(self, values: Array, grouping: Grouping) -> Array:
+        """Give each row's time. One with a gap there takes the middle of its cluster."""
+        xp = namespace(values)
+        if self.labels is not None:
+            values = xp.where(xp.isnan(values), xp.nan, self.labels[xp.nan_to_num(values).astype("int64")])
+        times = (values - self.centre) / self.scale
+        if bool((gaps := xp.isnan(times)).any()):
+            times = xp.where(gaps, grouping.means(times)[grouping.codes], times)
+            times = xp.where(xp.isnan(times), 0.0 if bool(gaps.all()) else xp.nanmean(times), times)
+        return times
+
+
+def _level_times(column: Column, grouping: Grouping) -> np.ndarray:
+    """Order labels such as "Week 2" by their numbers, with "Baseline" first, and others as their rows come."""
+    xp, labels = namespace(column.values), [str(label) for label in column.levels]
+    if column.kind in (Kind.ORDERED, Kind.BOOLEAN):
+        return np.arange(len(labels), dtype=float)
+    if all(re.match(r"\d{4}-\d\d", label) for label in labels):
+        return np.argsort(np.argsort(labels)).astype(float)
+    parts = [re.fullmatch(r"(\D*?)((?:(?<!\w)-)?\d+(?:\.\d+)?)(\D*)", label) for label in labels]
+    numbers, units = (
+        [float(part[2]) for part in parts if part],
+        {(part[1], part[3]) for part in parts if part},
+    )
+    unnumbered = [label for label, part in zip(labels, parts, strict=True) if not part]
+    if (
+        len(units) == 1
+        and len(unnumbered) < 2
+        and all(re.match("(?i)base|pre|screen", each) for each in unnumbered)
+    ):
+        return np.array([float(part[2]) if part else min(min(numbers) - 1, 0) for part in parts])
+    if column.kind is Kind.CATEGORY and labels != sorted(labels):
+        return np.arange(len(labels), dtype=float)
+    codes = xp.where(xp.isnan(column.values), len(labels), column.values).astype("int64")
+    levels = Grouping(codes, len(labels) + 1)
+    places = to_host(levels.sums(Clusters(grouping).places) / xp.maximum(levels.sizes, 1))[:-1]
+    return np.argsort(np.argsort(places, kind="stable")).astype(float)
