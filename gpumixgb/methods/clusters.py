@@ -49,6 +49,9 @@ class Clusters:
     times: Array | None = None
     second_ids: Mapping[int, Grouping] = field(default_factory=dict)
 
+    def by_id(self, second_id: int | None) -> Grouping:
+        return self.grouping if second_id is None else self.second_ids[second_id]
+
     def subset(self, rows: Array) -> "Clusters":
         second_ids = {index: Grouping.of(each.codes[rows]) for index, each in self.second_ids.items()}
         times = None if self.times is None else self.times[rows]

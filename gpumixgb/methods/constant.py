@@ -29,7 +29,7 @@ class GroupSampler:
 
     That draws from `column`, whose donors stand for these `donors` of the table's rows. `second_id` is the
     column of the matrix that makes the groups, or None for the clusters. A sampler that is kept has no
-    `grouping`, and is given one with the new rows.
+    `grouping`. New rows give it one, and a `generator` for their unknown groups.
     """
 
     known: Array
@@ -40,21 +40,33 @@ class GroupSampler:
     second_id: int | None
     grouping: Grouping | None = None
     table: Array | None = None
+    generator: Any = None
 
     def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
         assert self.grouping is not None
         xp, donors = namespace(values), self.known
-        if self.sampler is not None:
+        if self.sampler is not None and len(unknown := xp.flatnonzero(donors < 0)):
+            generator = self.generator or generator
             labels, cells = column.labels[self.donors], column.cells[self.donors]
             groups = ObservedColumn(column.feature, labels, cells, column.classes, self.class_starts, None)
             table = group_table(values, self.grouping, self.coded) if self.table is None else self.table
-            unknown = xp.flatnonzero(donors < 0)
             draw = self.sampler.draw(groups, table, unknown, generator)
             # Only a donor keeps a known value exactly, and a column's fills are all of one kind.
             draw = groups.from_labels(draw.values, False, generator) if draw.donors is None else draw
             donors = donors.copy()
             donors[unknown] = self.donors[draw.donors]
         return Draw(donors=donors[self.grouping.codes[rows]])
+
+
+def keep_constant(sampler: Sampler, target: Target, draw: Draw) -> Draw:
+    """Undo what limits, which go row by row, did to a constant column's known values and to its constancy."""
+    if not isinstance(sampler, GroupSampler) or sampler.grouping is None or target.limits is None:
+        return draw
+    xp, codes = namespace(target.missing), sampler.grouping.codes[target.missing]
+    known, first = sampler.known[codes], Grouping(codes, sampler.grouping.count).known_rows(xp.zeros(len(codes)))
+    if draw.exact is None:
+        return Draw(donors=xp.where(known < 0, draw.donors[first[codes]], known))
+    return target.from_exact(xp.where(known < 0, draw.exact[first[codes]], target.limits.exact[known]))
 
 
 @dataclass(frozen=True)

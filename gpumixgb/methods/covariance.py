@@ -137,8 +137,8 @@ class Exchangeable(Covariance):
         means, df = grouping.sums(residuals) / sizes, weights @ (sizes - 1) + 1e-9
         within = xp.maximum((grouping.sums(residuals**2) - sizes * means**2) @ weights, 0) / df
         return Innovations(
-            xp.concatenate([means, xp.sqrt(within)[:, None]], axis=1),
-            xp.concatenate([level + noise / sizes, xp.full(1, noise)]),
+            xp.concatenate([means * xp.sqrt(sizes), xp.sqrt(within)[:, None]], axis=1),
+            xp.concatenate([level * sizes + noise, xp.full(1, noise)]),
             xp.concatenate([weights, df[None]]),
         )
 

@@ -105,13 +105,18 @@ class RowFit:
 
 
 @dataclass(frozen=True)
-class DrawnClasses:
-    """Gives each row a donor of the class that was drawn for it."""
+class JointClasses:
+    """Draws the classes of each cluster's gaps together. Its own `generator` covers all rows."""
 
-    classes: Array
+    fit: RowFit
+    mixed: MixedModel
+    start: Levels | None
+    generator: Any
+    likeliest: bool
 
     def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
-        return column.from_classes(self.classes[rows], generator.random(len(rows)))
+        classes = self.fit.draw_classes(self.mixed, self.start, self.generator, self.likeliest)
+        return column.from_classes(classes[rows], generator.random(len(rows)))
 
 
 @dataclass(frozen=True)
@@ -147,7 +152,7 @@ class MixedSampler:
             )
         )
         if self.sampler is None:
-            return DrawnClasses(fit.draw_classes(self.mixed, start, generator, self.likeliest))
+            return JointClasses(fit, self.mixed, start, generator, self.likeliest)
         return replace(self.sampler, model=_looked_up(fit.draw_predictions(self.mixed, start, generator)))
 
     def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
@@ -183,7 +188,7 @@ class Multilevel(OutOfBag):
         tuning = self._tunings[key]
         if tuning.model is None or tuning.is_determined:
             return
-        fit, terms = self._row_fit(step, tuning, tuning.model), tuning.terms.with_products([])
+        fit, terms = self._row_fit(step, tuning, tuning.model), tuning.terms.main
         self._mixed[key] = mixed = choose_mixed_model(fit.sample(_PILOT_ROWS, step.generator), terms)
         if tuning.log_spread is not None:  # Donors lend their noise alone, so it is that whose size matters.
             donors = tuning.split.held_out[: 5 * _PILOT_ROWS]
@@ -211,7 +216,7 @@ class Multilevel(OutOfBag):
                 Prediction(drawn, output) if output else self._matching(step, tuning, drawn, drawn, donors)
             )
         if not self.context.for_new_rows:
-            return sampler or DrawnClasses(fit.draw_classes(mixed, None, step.generator, likeliest))
+            return sampler or JointClasses(fit, mixed, None, step.generator, likeliest)
         sampler = sampler and replace(sampler, model=model)
         return MixedSampler(model, mixed, fit.levels(mixed), sampler, *_scale(target, tuning), likeliest)
 
