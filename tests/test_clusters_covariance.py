@@ -58,7 +58,11 @@ def test_effects_are_drawn_from_their_conditional_distribution(covariance):
 
 @pytest.mark.parametrize("covariance", FAMILIES)
 def test_saved_levels_stand_for_the_earlier_rows(covariance):
-    rng, ids, times = np.random.default_rng(1), np.tile(np.arange(5.0), 6), np.repeat(np.linspace(-1, 1, 6), 5)
+    rng, ids, times = (
+        np.random.default_rng(1),
+        np.tile(np.arange(5.0), 6),
+        np.repeat(np.linspace(-1, 1, 6), 5),
+    )
     known = np.arange(30) < 24
     residuals, zeros = rng.normal(size=(1, 30)) * known, np.zeros(30)
     whole, old, new = (Clusters(Grouping.of(ids[p]), times[p]) for p in np.s_[:, :20, 20:])
