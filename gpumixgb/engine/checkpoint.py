@@ -199,6 +199,8 @@ def _hashes(setup: Setup) -> dict[str, str]:
         for name, c in conditions
         if name in drawn and drawn.intersection(c.columns)
     )
+    if setup.clusters is not None:
+        chosen.append(["clusters", *setup.roles, digest(setup.clusters.grouping.codes)])
     return {
         "table": fingerprint([digest(row_keys(setup.matrix.values)), features]),
         "options": fingerprint(chosen),

@@ -173,6 +173,7 @@ def as_completed(setup: Setup, result: Result) -> Completed:
 def shown_settings(setup: Setup) -> dict[str, Any]:
     options = setup.options
     shown = {name: getattr(options, name) for name in ("method", *STUDY_OPTIONS)} | vars(setup.settings)
+    shown |= setup.roles.names(setup.table)
     del shown["takes"], shown["kind"], shown["burn_in"], shown["random_categories"]
     if isinstance(options.nrounds, Mapping):
         shown["nrounds"] = options.nrounds

@@ -113,6 +113,7 @@ def open_part(
             threads=workers.threads,
             check=workers.check,
             parallel=workers.run,
+            clusters=part.clusters,
         )
         streams = Streams(device, setup.seed + (number << 64), 0)  # Groups must not share their draws.
         yield PartRun(

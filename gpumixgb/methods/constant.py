@@ -63,7 +63,10 @@ def keep_constant(sampler: Sampler, target: Target, draw: Draw) -> Draw:
     if not isinstance(sampler, GroupSampler) or sampler.grouping is None or target.limits is None:
         return draw
     xp, codes = namespace(target.missing), sampler.grouping.codes[target.missing]
-    known, first = sampler.known[codes], Grouping(codes, sampler.grouping.count).known_rows(xp.zeros(len(codes)))
+    known, first = (
+        sampler.known[codes],
+        Grouping(codes, sampler.grouping.count).known_rows(xp.zeros(len(codes))),
+    )
     if draw.exact is None:
         return Draw(donors=xp.where(known < 0, draw.donors[first[codes]], known))
     return target.from_exact(xp.where(known < 0, draw.exact[first[codes]], target.limits.exact[known]))

@@ -48,7 +48,7 @@ class Innovations(NamedTuple):
 
 @dataclass(frozen=True)
 class Covariance(ABC):
-    """A family of covariances at some `parameters`, which begin with the noise's and the level's variances."""
+    """A family of covariances at some `parameters`. The first two are the variances of noise and level."""
 
     parameters: tuple[float, ...]
 

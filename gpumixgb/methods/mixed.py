@@ -98,13 +98,13 @@ class MixedModel:
 
     fixed: FixedTerms
     covariance: Covariance
-    coefficients: np.ndarray
-    penalties: np.ndarray
+    coefficients: Array
+    penalties: Any = None
     inflation: tuple[float, float] = (1.0, 1.0)
 
     def predict(self, values: Array, clusters: Clusters, predictions: Array | None) -> Array:
-        fixed = self.fixed.predict(values, clusters, self.coefficients)
-        return fixed if predictions is None else fixed + float(self.coefficients[-1, 0]) * predictions
+        fixed = self.fixed.predict(values, clusters, coefficients := to_host(self.coefficients))
+        return fixed if predictions is None else fixed + float(coefficients[-1, 0]) * predictions
 
     def resampled(self, sample: Sample, generator: Any | None) -> "MixedModel":
         """Fit again with a random weight for each cluster: the Bayesian bootstrap of Rubin (1981)."""
@@ -207,7 +207,7 @@ def _knots(times: Array, rows: int) -> list[float]:
 def _candidate_terms(
     sample: Sample, terms: LinearTerms, rows: int, groups: int
 ) -> tuple[FixedTerms, np.ndarray, np.ndarray]:
-    """List the terms that the rows can support. Marks those that stay untested, and those of whole clusters."""
+    """List the terms that the rows can support. Marks the untested ones, and those of whole clusters."""
     xp, grouping, times = namespace(sample.rows), sample.clusters.grouping, sample.clusters.times
     main = terms.design(sample.values, sample.rows)
     means = grouping.sums(main) / grouping.sizes

@@ -18,6 +18,7 @@ class Purpose(IntEnum):
     PARAMETERS = 4
     ASSESS = 5
     NEW_ROWS = 6
+    NEW_CLUSTERS = 11
 
 
 @dataclass(frozen=True)

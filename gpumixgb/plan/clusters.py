@@ -1,7 +1,7 @@
 """The options `cluster` and `time`, checked against a table."""
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpumixgb.device import Array, Device, namespace, to_host
-from gpumixgb.errors import InputError
+from gpumixgb.errors import InputError, PassedThroughWarning
 from gpumixgb.methods.clusters import Clusters
 from gpumixgb.methods.grouping import Grouping
 from gpumixgb.options import MethodKind, Options, is_auto, resolve
@@ -143,6 +143,23 @@ def without_id(table: Table, matrix: Matrix, options: Options, position: int) ->
     return Matrix(values, kept, matrix.passed | {name: CLUSTER_ID}), replace(options, predictors=lists)
 
 
+def warnings_of(table: Table, roles: Roles, options: Options, device: Device) -> Iterator[Warning]:
+    """Say what the use of clusters leaves undone."""
+    if roles.cluster is None:
+        return
+    column = read_column(table, device, roles.cluster)
+    if gaps := int(device.xp.isnan(column.values).sum()):
+        yield PassedThroughWarning(
+            f"Column {column.name!r} is the cluster id, so its {gaps:,} gap(s) stay, and each such row is "
+            "a cluster of its own. To impute it as any other column, set cluster=None."
+        )
+    if options.analysis is not None:
+        yield UserWarning(
+            f"Rows are imputed within the clusters of {column.name!r}, and `analysis` is set aside, as its "
+            "model takes rows for independent. Leave it out, or set cluster=None to impute for that model."
+        )
+
+
 def make_clusters(table: Table, matrix: Matrix, roles: Roles, device: Device) -> Clusters:
     """Group the rows by the id, and by any second ids that the matrix holds."""
     assert roles.cluster is not None
@@ -184,7 +201,7 @@ class TimeScale(NamedTuple):
 
 
 def _level_times(column: Column, grouping: Grouping) -> np.ndarray:
-    """Order labels such as "Week 2" by their numbers, with "Baseline" first, and others as their rows come."""
+    """Order labels such as "Week 2" by number, with "Baseline" first, and others as their rows come."""
     xp, labels = namespace(column.values), [str(label) for label in column.levels]
     if column.kind in (Kind.ORDERED, Kind.BOOLEAN):
         return np.arange(len(labels), dtype=float)

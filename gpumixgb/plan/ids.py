@@ -178,7 +178,10 @@ class ClusterSample:
             slopes = solve_normal_equations(to_host(others @ others.T), to_host(others @ labels), 1e-3)
             grouping = Grouping(self.grouping.codes[known], self.grouping.count)
             correlation, chance = self._intraclass(grouping, labels - xp.asarray(slopes) @ others)
-            total += correlation * (correlation > least and chance < level / len(indices))
+            if correlation > least and chance < level / len(indices):
+                # A constant column is served as well by a second id, so it only breaks a tie.
+                is_constant = self.grouping.chance_of_constancy(column) is not None
+                total += 0.01 if is_constant else correlation
         return total
 
     def _intraclass(self, grouping: Grouping, residuals: Array) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from gpumixgb.device import Array, namespace
 from gpumixgb.errors import InputError
+from gpumixgb.methods.clusters import Clusters
 from gpumixgb.methods.rules import Rule
 from gpumixgb.plan.relations import Relations
 from gpumixgb.table.column import Column
@@ -21,6 +22,7 @@ class Part:
     rules: Mapping[int, Rule]
     rows: Array | None = None
     relations: Relations = field(default_factory=Relations)
+    clusters: Clusters | None = None
 
     @cached_property
     def visit_sequence(self) -> list[int]:
@@ -54,8 +56,9 @@ class Part:
             required = None if rule.required is None else _places(rule.required, rows)
             limits = rule.limits and replace(rule.limits, exact=rule.limits.exact[rows])
             rules[index] = replace(rule, missing=missing, required=required, limits=limits)
+        matrix = replace(self.matrix, values=values, features=features)
         return Part(
-            replace(self.matrix, values=values, features=features), rules, rows, self.relations.subset(rows)
+            matrix, rules, rows, self.relations.subset(rows), self.clusters and self.clusters.subset(rows)
         )
 
 

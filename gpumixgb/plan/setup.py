@@ -11,12 +11,13 @@ from gpumixgb.device import Device
 from gpumixgb.errors import InputError, PassedThroughWarning
 from gpumixgb.methods.outcome import OutcomeModel
 from gpumixgb.options import Options, check_int, resolve, seed_or_new, snapshot
+from gpumixgb.plan.clusters import Roles, find_roles, make_clusters, warnings_of, without_id
 from gpumixgb.plan.columns import by_position
 from gpumixgb.plan.doubts import doubts, never_together
 from gpumixgb.plan.expressions import Columns
 from gpumixgb.plan.parts import Part, describe, groups
 from gpumixgb.plan.size import check_size
-from gpumixgb.plan.study import Study
+from gpumixgb.plan.study import PlainOptions, Study
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import DISTINCT_TEXT, to_matrix
@@ -31,6 +32,8 @@ class Setup:
         The caller's, with the seed fixed.
     categorical, by
         Positions in the table.
+    roles, clusters
+        The columns that serve as cluster id and as time, and the clusters that they make, if any.
     """
 
     def __init__(self, table: Table, options: Options, device: Device) -> None:
@@ -47,12 +50,17 @@ class Setup:
         self.by = sorted(table.positions(options.by, "by"))
         check_size(table.n_rows, len(table.names) - len(self._excluded), self.m, device)
         self.matrix = to_matrix(table, device, self._excluded - set(self.by), self.categorical | set(self.by))
+        options = self._take_clusters(options)
 
         self._computed = by_position(table, "derived", options.derived)
         self._check_derived()
         self.columns = Columns(table.names, self.read, self.example)
         study = Study(table, self.matrix, self.columns, self._fillable(), options, self.settings, device)
         self._everything = everything = study.part
+        if self.roles.cluster is not None:
+            clusters = make_clusters(table, everything.matrix, self.roles, device)
+            self._everything = everything = replace(everything, clusters=clusters)
+        self.clusters = everything.clusters
         self.matrix, self.relations, rules = everything.matrix, everything.relations, everything.rules
         self.derived, self.identities = self.relations.derived, study.identities
         self.parts = self._split(everything)
@@ -65,6 +73,20 @@ class Setup:
             )
         elif options.maxit is None and len(everything.visit_sequence) == 1:  # Its predictors never change.
             self.settings = replace(self.settings, maxit=1)
+
+    def _take_clusters(self, options: Options) -> Options:
+        """Settle `cluster` and `time`, and give the options that the rest of the setup goes by."""
+        self.roles, self._given = Roles(), options
+        if not isinstance(options, PlainOptions):
+            self.roles = find_roles(self.table, self.matrix, options, self.device)
+        if self.roles.cluster is None:
+            return options
+        self._excluded.add(self.roles.cluster)
+        if options.analysis is not None:  # Its model takes rows for independent.
+            self.options = options = replace(self.options, analysis=None, family="gaussian")
+            self.settings = resolve(options)
+        self.matrix, options = without_id(self.table, self.matrix, options, self.roles.cluster)
+        return options
 
     @property
     def passed(self) -> dict[Hashable, str]:
@@ -130,6 +152,8 @@ class Setup:
             message = f"Passed through, neither filled nor used: {listed}."
             warnings.warn(message, PassedThroughWarning, stacklevel=4)
         with self.device.current():
+            for warning in warnings_of(self.table, self.roles, self._given, self.device):
+                warnings.warn(warning, stacklevel=4)
             for warning in doubts(self._everything, self.column, self.never_together):
                 warnings.warn(warning, stacklevel=4)
 

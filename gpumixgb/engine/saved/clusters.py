@@ -1,6 +1,6 @@
 """What a saved model knows of its table's clusters, and how new rows are placed among them."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from gpumixgb.methods.clusters import Clusters
 from gpumixgb.methods.constant import GroupSampler
 from gpumixgb.methods.grouping import Grouping
 from gpumixgb.methods.multilevel import MixedSampler
+from gpumixgb.methods.streams import Purpose
 from gpumixgb.plan.clusters import TimeScale, read_column
 from gpumixgb.plan.setup import Setup
 from gpumixgb.table.base import Table
@@ -78,7 +79,7 @@ class NewClusters:
     """
 
     def __init__(
-        self, fitted: FittedClusters, ids: dict[Hashable, NewIds], times: Array | None, rows: Array
+        self, fitted: FittedClusters, ids: dict[Hashable, NewIds], new: Conformed, rows: Array
     ) -> None:
         xp = namespace(rows)
         self._groups: dict[int | None, tuple[Grouping, Array]] = {}
@@ -86,15 +87,22 @@ class NewClusters:
             grouping, values = ids[each.name].of_groups(rows)
             self._groups[index] = grouping, xp.asarray(each.places(values))
             if index is None:
-                texts = np.array([str(value).removesuffix(".0") for value in as_objects(values)], dtype=object)
+                texts = np.array(
+                    [str(value).removesuffix(".0") for value in as_objects(values)], dtype=object
+                )
                 self.keys = xp.asarray(pd.util.hash_array(texts))[grouping.codes]
         grouping = self._groups[None][0]
-        scaled = None if fitted.scale is None or times is None else fitted.scale.apply(times[rows], grouping)
+        scaled = None
+        if fitted.time is not None and fitted.scale is not None:
+            scaled = fitted.scale.apply(new.columns[fitted.time].values[rows], grouping)
         self._clusters = Clusters(grouping, scaled)
 
-    def bind(self, sampler: Sampler, step: Step, original: Array, keys: Array, salt: Sequence[int]) -> Sampler:
+    def bind(
+        self, original: Array, keys: Array, seed: int, sampler: Sampler, step: Step, chain: int
+    ) -> Sampler:
         """Give a kept sampler these rows' clusters. `original` is their matrix with its gaps."""
         column, xp = original[:, step.target.index], namespace(keys)
+        salt = seed, Purpose.NEW_CLUSTERS, chain, step.iteration, step.target.index
         if isinstance(sampler, MixedSampler):
             places = self._groups[None][1]
             return sampler.given(step.values, column, self._clusters, places, RowGenerator(keys, salt))
@@ -110,7 +118,10 @@ class NewClusters:
 
 
 def carry_known_values(
-    fitted: Iterable[FittedClusters], new: Conformed, ids: dict[Hashable, NewIds], barred: Collection[Hashable]
+    fitted: Iterable[FittedClusters],
+    new: Conformed,
+    ids: dict[Hashable, NewIds],
+    barred: Collection[Hashable],
 ) -> dict[int, tuple[Array, Array]]:
     """Copy a constant column's value from a new row to the others of its group, before anything is drawn.
 

@@ -5,13 +5,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from gpumixgb.device import Array, namespace
+from gpumixgb.errors import InputError
 from gpumixgb.methods.base import Sampler
 from gpumixgb.methods.column import ObservedColumn
 from gpumixgb.methods.rules import Limits
+from gpumixgb.plan.clusters import TimeScale
 from gpumixgb.plan.relations import Findings
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.encode import encode_arrow
@@ -83,10 +86,46 @@ class ColumnModels:
 
 
 @dataclass(frozen=True)
+class FittedIds:
+    """The `values` of the id in column `name`, one for each group of the fitted rows."""
+
+    name: Hashable
+    values: pa.Array
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(as_objects(self.values.drop_null()), dtype=object, tupleize_cols=False)
+
+    def places(self, ids: pa.Array) -> np.ndarray:
+        """Find each id's group, or -1. Groups with no id come last, and match none."""
+        known = pd.Index(as_objects(ids.drop_null()), dtype=object, tupleize_cols=False)
+        if len(known) and len(self._index) and isinstance(known[0], str) != isinstance(self._index[0], str):
+            raise InputError(
+                f"Column {self.name!r} has ids such as {known[0]!r}, but was fitted with such as "
+                f"{self._index[0]!r}. Convert it to that type."
+            )
+        return np.append(self._index.get_indexer(known), np.full(ids.null_count, -1))
+
+
+@dataclass(frozen=True)
+class FittedClusters:
+    """`ids` has the cluster's under None, and second ids by column of the matrix, as `time` is.
+
+    `constant` has the columns with one value to a group throughout the table, each with the name of its id.
+    """
+
+    ids: dict[int | None, FittedIds]
+    constant: dict[int, Hashable]
+    time: int | None = None
+    scale: TimeScale | None = None
+
+
+@dataclass(frozen=True)
 class FittedModel:
     """A whole model. `columns` are those of the matrix, and `by` and `fillable` are places among them.
 
     `groups` has each group's models in the order of drawing, under the places of its levels.
+    `clusters` has each group's likewise, if the table had any.
     """
 
     names: list[Hashable]
@@ -101,6 +140,7 @@ class FittedModel:
     seed: int
     settings: dict[str, Any]
     findings: Findings = field(default_factory=Findings)
+    clusters: dict[tuple[int, ...], FittedClusters] = field(default_factory=dict)
     _observed: dict[int, ObservedColumn] = field(default_factory=dict)
 
     def observed(self, models: ColumnModels) -> ObservedColumn:

@@ -11,6 +11,7 @@ from gpumixgb.device import Array
 from gpumixgb.engine.chain import Chain, Fitter
 from gpumixgb.engine.record import ChainResults
 from gpumixgb.engine.run import open_part
+from gpumixgb.engine.saved.clusters import fit_clusters
 from gpumixgb.engine.saved.fitted import ColumnModels, DonorValues, FittedModel
 from gpumixgb.errors import InputError
 from gpumixgb.methods.base import Sampler
@@ -87,6 +88,12 @@ class ModelFitter:
             for index in range(len(setup.matrix.features))
         ]
         self._columns, self._places = [column for column, _ in pairs], [places for _, places in pairs]
+        if setup.roles.time is not None and setup.roles.time not in setup.matrix.index_of:
+            name = setup.table.names[setup.roles.time]
+            raise InputError(
+                f"An Imputer's `time` cannot be {name!r}, which is passed through ({setup.passed[name]}). "
+                "Give it as numbers or dates, and use `predictors` to keep it from predicting."
+            )
         for part in setup.parts:
             setup.check_donors(part, part.complete_columns)
         self._answers: dict[str, list[tuple[int, int]]] = {}
@@ -108,12 +115,15 @@ class ModelFitter:
 
     def fit(self, results: Mapping[int, ChainResults], settings: dict[str, Any]) -> FittedModel:
         """Fit every column, the complete ones too, on the chains of each part."""
-        setup, groups = self._setup, {}
+        setup, groups, clusters = self._setup, {}, {}
         by = [setup.matrix.index_of[position] for position in setup.by]
         for number, part in enumerate(setup.parts):
             rows = setup.device.xp.arange(setup.table.n_rows) if part.rows is None else part.rows
             group = tuple(int(self._places[index][rows[0]]) for index in by)
             groups[group] = list(self._fit_part(number, rows, results.get(number)))
+            if part.clusters is not None:
+                samplers = {column.index: column.samplers[0] for column in groups[group]}
+                clusters[group] = fit_clusters(setup, number, samplers)
         totals = {
             text: [sum(each) for each in zip(*counts, strict=True)] for text, counts in self._answers.items()
         }
@@ -132,6 +142,7 @@ class ModelFitter:
             m=setup.m,
             seed=setup.seed,
             settings=settings,
+            clusters=clusters,
             findings=replace(setup.relations.findings, answered_shares=shares),
         )
 

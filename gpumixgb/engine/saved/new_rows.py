@@ -1,10 +1,11 @@
 """Filling new rows from a fitted model, by the same sweep as any chain, with no fitting.
 
 A row's draws depend on the seed, the chain and its own cells, and on how many equal rows come before it.
+With clusters, they depend on the other rows of its cluster too.
 """
 
 import warnings
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ import pyarrow as pa
 from gpumixgb.device import Array, Device, namespace, to_host
 from gpumixgb.engine.chain import Chain, Job
 from gpumixgb.engine.hashing import RowGenerator, distinct_keys, row_keys
+from gpumixgb.engine.saved.clusters import NewClusters, NewIds, carry_known_values, with_carried
 from gpumixgb.engine.saved.conform import Conformed
 from gpumixgb.engine.saved.fitted import ColumnModels, DonorValues, FittedModel
 from gpumixgb.errors import InputError, PassedThroughWarning
@@ -46,6 +48,9 @@ def fill_new_rows(model: FittedModel, table: Table, device: Device, m: int) -> F
     if empty := [f"{name!r} ({why})" for name, why in model.passed.items() if why == "no observed value"]:
         message = f"Passed through, neither filled nor used: {'; '.join(empty)}."
         warnings.warn(message, PassedThroughWarning, stacklevel=4)
+    names = {each.name for fitted in model.clusters.values() for each in fitted.ids.values()}
+    ids = {name: NewIds(table, new.position(name), device) for name in names}
+    carried = carry_known_values(model.clusters.values(), new, ids, barred=model.where)
     relations = _relations(model, new)
     to_fill = {
         index: new.gaps[index] & (features[index].name not in model.findings.hidden)
@@ -73,13 +78,15 @@ def fill_new_rows(model: FittedModel, table: Table, device: Device, m: int) -> F
         for index in unknown
     }
     pieces: dict[int, list[Fill]] = {}
-    for models, rows in _groups(model, new, to_fill):
+    for group, rows in _groups(model, new, to_fill, ids.get(model.settings.get("cluster"))):
+        models, fitted = model.groups.get(group, []), model.clusters.get(group)
+        clusters = NewClusters(fitted, ids, new, rows) if fitted else None
         missing = {index: xp.flatnonzero(mask[rows]) for index, mask in unknown.items()}
         needed = {column.index: column for column in models if len(missing[column.index])}
         ordered = [needed[index] for index in in_order(list(needed), rules)]
         targets = [_target(model, column, missing[column.index], constrained) for column in ordered]
         job = Job(new.values[rows], targets, relations.subset(rows), "sample")
-        for index, fill in _fills(model, ordered, job, device, m):
+        for index, fill in _fills(model, ordered, job, clusters, device, m):
             drawn = rows[fill.missing]
             if len(gaps := xp.flatnonzero(to_fill[index][drawn])):
                 pieces.setdefault(index, []).append(Fill.of(drawn[gaps], fill.cells[:, gaps]))
@@ -89,6 +96,8 @@ def fill_new_rows(model: FittedModel, table: Table, device: Device, m: int) -> F
 
     joined = {index: Fill.joined(parts) for index, parts in pieces.items()}
     fills = final_fills(table, relations, features, joined, m, new.position, in_table)
+    for index, (rows, sources) in carried.items():
+        fills[new.positions[index]] = with_carried(fills.get(new.positions[index]), rows, sources, m)
     levels = {
         position for position, feature in zip(new.positions, features, strict=True) if feature.kind.has_levels
     }
@@ -131,29 +140,31 @@ def _target(model: FittedModel, models: ColumnModels, missing: Array, constraine
 
 
 def _groups(
-    model: FittedModel, new: Conformed, to_fill: dict[int, Array]
-) -> Iterator[tuple[list[ColumnModels], Array]]:
-    """Give the rows that have something to fill, group by group, with that group's models."""
+    model: FittedModel, new: Conformed, to_fill: dict[int, Array], ids: NewIds | None
+) -> Iterator[tuple[tuple[int, ...], Array]]:
+    """Give, group by group, the rows that have something to fill and the others of their clusters."""
     xp = namespace(new.values)
     incomplete = xp.zeros(len(new.values), dtype=bool)
     for mask in to_fill.values():
         incomplete |= mask
+    if ids is not None:
+        incomplete = (ids.grouping.sums(incomplete) > 0)[ids.grouping.codes]
     rows = xp.flatnonzero(incomplete)
     if not len(rows):
         return
     if not model.by:
-        yield model.groups[()], rows
+        yield (), rows
         return
     columns = [replace(new.columns[index], values=new.columns[index].values[rows]) for index in model.by]
     for group in groups(columns):
-        models = model.groups.get(tuple(int(column.values[group[0]]) for column in columns), [])
-        for index in to_fill.keys() - {column.index for column in models}:
+        key = tuple(int(column.values[group[0]]) for column in columns)
+        for index in to_fill.keys() - {column.index for column in model.groups.get(key, [])}:
             if bool(to_fill[index][rows[group]].any()):
                 raise InputError(
                     f"The model has no donor for {model.columns[index].feature.name!r} where "
                     f"{describe(columns, group)}. Fit it on rows of that group."
                 )
-        yield models, rows[group]
+        yield key, rows[group]
 
 
 @dataclass(frozen=True)
@@ -174,24 +185,26 @@ class _RowStreams(Streams):
 class _StoredSamplers:
     models: Sequence[ColumnModels]
     chain: int
+    bind: Callable[[Sampler, Step, int], Sampler] | None
 
     def fit(self, step: Step) -> Sampler:
         models = self.models[step.turn]
-        return (models.first_samplers if step.iteration == 1 and models.first_samplers else models.samplers)[
-            self.chain
-        ]
+        samplers = models.first_samplers if step.iteration == 1 and models.first_samplers else models.samplers
+        return self.bind(samplers[self.chain], step, self.chain) if self.bind else samplers[self.chain]
 
 
 def _fills(
     model: FittedModel,
     models: Sequence[ColumnModels],
     job: Job,
+    clusters: NewClusters | None,
     device: Device,
     m: int,
 ) -> Iterator[tuple[int, Fill]]:
     """Give, for each column that is drawn, a fill whose donors are places in its `DonorValues`."""
     xp, values, targets, draws = device.xp, job.values, job.targets, []
-    keys = distinct_keys(row_keys(values))
+    keys = distinct_keys(row_keys(values) if clusters is None else row_keys(values) + clusters.keys)
+    bind = partial(clusters.bind, values, keys, model.seed) if clusters else None
     target_keys = [(target.index, keys[target.missing]) for target in targets]
     for number in range(m):
         streams, start = _RowStreams(device, model.seed, number, target_keys), MarginalFill("sample")
@@ -201,7 +214,7 @@ def _fills(
         )
         # A lone column's predictors never change, so only its last draw counts.
         for iteration in range(1 if len(targets) > 1 else _SWEEPS, _SWEEPS + 1):
-            chain.sweep(_StoredSamplers(models, number), iteration)
+            chain.sweep(_StoredSamplers(models, number, bind), iteration)
         draws.append(chain.draws)
     for column, target in zip(models, targets, strict=True):
         drawn = [chain[target.index] for chain in draws]

@@ -16,14 +16,20 @@ import pyarrow as pa
 import xgboost
 
 from gpumixgb.device import Device, on_gpu, to_host
-from gpumixgb.engine.saved.fitted import ColumnModels, DonorValues, FittedModel
+from gpumixgb.engine.saved.fitted import ColumnModels, DonorValues, FittedClusters, FittedIds, FittedModel
+from gpumixgb.methods.constant import GroupSampler
+from gpumixgb.methods.covariance import Exchangeable, Levels
 from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.methods.marginal import MarginalFill
+from gpumixgb.methods.mixed import FixedTerms, MixedModel
 from gpumixgb.methods.model import LevelEffects, LinearFit, Model, Trees
+from gpumixgb.methods.multilevel import MixedSampler
 from gpumixgb.methods.regression import RegressionDraw
 from gpumixgb.methods.rules import Limits
 from gpumixgb.methods.samplers import Matching, Output, Prediction, RandomDonor, ResidualShift
+from gpumixgb.methods.serial import Serial
 from gpumixgb.methods.strata import PropensityStrata
+from gpumixgb.plan.clusters import TimeScale
 from gpumixgb.plan.relations import Findings
 from gpumixgb.table.column import Kind
 from gpumixgb.table.grid import Grid
@@ -42,7 +48,8 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "model": (
         FittedModel,
         _keys(
-            "names columns fillable by groups where derived m seed settings findings", passed_through="passed"
+            "names columns fillable by groups where derived m seed settings findings clusters",
+            passed_through="passed",
         ),
     ),
     "column": (DonorValues, _keys("feature values cells")),
@@ -71,6 +78,16 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "linear terms": (LinearTerms, _keys("columns codes has_gaps factors knots")),
     "level effects": (LevelEffects, _keys("column effects")),
     "trees": (Trees, _keys("booster rounds columns")),
+    "clusters": (FittedClusters, _keys("ids constant time scale")),
+    "ids": (FittedIds, _keys("name values")),
+    "time scale": (TimeScale, _keys("labels centre scale")),
+    "group sampler": (GroupSampler, _keys("known sampler donors class_starts coded second_id")),
+    "mixed sampler": (MixedSampler, _keys("model mixed levels sampler cells labels likeliest")),
+    "mixed model": (MixedModel, _keys("fixed covariance coefficients")),
+    "fixed terms": (FixedTerms, _keys("terms knots forms sources")),
+    "exchangeable": (Exchangeable, _keys("parameters")),
+    "serial": (Serial, _keys("parameters lag")),
+    "levels": (Levels, _keys("means variances times")),
 }
 _NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
 
