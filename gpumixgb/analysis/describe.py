@@ -1,7 +1,8 @@
 """`Imputations.describe`: which columns and rows go into each pooled descriptive."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpumixgb.analysis.table_one import TableOne
 from gpumixgb.device import Array, namespace, to_host
 from gpumixgb.engine.completed import Completed
 from gpumixgb.errors import InputError
+from gpumixgb.options import is_auto
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import why_unusable
 
@@ -25,49 +27,159 @@ def describe(
     completed: Completed, by: Hashable = None, columns: Any = None, weights: Any = None, cluster: Any = "auto"
 ) -> TableOne:
     """Do the work of `Imputations.describe`, with the device current."""
-    completions = completed.completions
-    require_several(completions.m)
-    inherits = isinstance(cluster, str) and cluster == "auto"
-    rows = Rows(completed, weights=weights, cluster=None if inherits else cluster)
-    unlisted = [by, *rows.columns, *completed.passed_through]
-    if inherits:
-        cluster = None if completed.settings.get("cluster") == by else completed.settings.get("cluster")
-    if inherits and cluster is not None:
-        xp, values = completed.device.xp, completed.read(cluster).values
-        alone = xp.nanmax(values) + 1 + xp.arange(completions.n_rows)  # For rows with no cluster.
-        rows.cluster = xp.where(xp.isnan(values), alone, values)
-        unlisted.append(cluster)
-    groups, notes = _groups(completed, by, rows)
-    names = listed(columns)
-    if columns is None:
-        names = [name for name in completions.names if name not in unlisted]
-    records: list[tuple[Any, ...]] = []
-    skipped, with_gaps = [], []
-    for name in dict.fromkeys(names):
-        if columns is None and names.count(name) > 1:
-            skipped.append(name)
-            continue
-        column = completed.read(name, "columns")
-        if reason := why_undescribed(column, named=columns is not None):
-            if columns is not None:
-                raise InputError(f"Column {name!r} cannot be described: {reason}. Remove it from `columns`.")
-            skipped.append(name)
-            continue
-        has_gaps = bool(namespace(column.values).isnan(column.values).any())
-        with_gaps += [name] * has_gaps
-        records += _records(two_values_as_levels(column), has_gaps, groups, completions.m)
-    if not records:
-        raise InputError("There is no column of numbers or categories to describe. Name some in `columns`.")
-    if weights is not None:
-        notes.append(f"Weighted{f' by {weights}' * isinstance(weights, str)}; n counts rows.")
-    if cluster is not None:
-        notes.append(f"Intervals allow for clustering{f' by {cluster}' * isinstance(cluster, str)}.")
-    for text, noted in ("Among the rows that have a value", with_gaps), ("Not described", skipped):
-        notes += [f"{text}: {', '.join(map(str, noted))}."] * bool(noted)
-    sizes = [np.mean([len(table.values) for table in tables]) for _, tables in groups]
-    heads = ["All" if by is None else f"{by} = {label}" for label, _ in groups]
-    heads = [f"{head} (n = {size:,.0f})" for head, size in zip(heads, sizes, strict=True)]
-    return TableOne.of(records, heads, completions.m, notes)
+    description = Description(completed, by, columns, weights, cluster)
+    groups, m = description.groups, completed.completions.m
+    used = [tables for tables, sizes in zip(groups.members, groups.sizes, strict=True) if sizes.any()]
+    described = (
+        (column, [_figures(column, tables, m) for tables in used]) for column in description.columns()
+    )
+    return description.table(described, groups.sizes, groups.left_out)
+
+
+class Groups:
+    """The rows of each level of `by`, with their weights and clusters.
+
+    `values` has the column's value for each of the `labels`. A block of a larger table is given them.
+    """
+
+    def __init__(
+        self, completed: Completed, by: Hashable, weights: Any, cluster: Any, values: np.ndarray | None = None
+    ) -> None:
+        self._completed, self.by, self.cluster_option = completed, by, cluster
+        self.values: Any = values
+        self.labels: list[Any] = [None]
+        self.cluster, inherits = cluster, is_auto(cluster)
+        if inherits:
+            self.cluster = (
+                None if completed.settings.get("cluster") == by else completed.settings.get("cluster")
+            )
+        self._rows = Rows(
+            completed, None, weights, None if inherits else cluster, may_be_empty=values is not None
+        )
+        self.columns = [by, *self._rows.columns, *[self.cluster] * inherits]
+        if by is None:
+            self.values = np.zeros(1)
+        elif values is None:
+            self._find_levels()
+
+    def _find_levels(self) -> None:
+        if not pd.api.types.is_hashable(by := self.by):
+            raise InputError(f"`by` must name one column, not {by!r}. Make one with `assign` if need be.")
+        column = self._completed.read(by, "by")
+        self.values = used = to_host(_distinct(column.values))
+        if column.kind in (Kind.OPAQUE, Kind.TIME) or not 0 < len(used) <= MOST_LEVELS:
+            raise InputError(
+                f"`by` needs a column of 1 to {MOST_LEVELS} labels or numbers, which {by!r} is not. "
+                "Make groups with `assign`, as assign(old='age >= 65')."
+            )
+        if column.kind.has_levels:
+            self.labels = replace(column, labels=column.labels[used.astype(int)]).levels
+        else:
+            self.labels = as_levels(replace(column, values=used), used).levels
+
+    @cached_property
+    def _codes(self) -> Array:
+        completed, device = self._completed, self._completed.device
+        if self.by is None:
+            return device.xp.zeros((1, completed.completions.n_rows))
+        return as_levels(completed.read(self.by), device.asarray(self.values)).values
+
+    @cached_property
+    def members(self) -> list[list[Sample]]:
+        """For each group, and for each table or for all at once, a sample whose values are row numbers."""
+        completed, rows, clusters = self._completed, self._rows, self._rows.cluster
+        xp = completed.device.xp
+        if clusters is None and self.cluster is not None:
+            ids = completed.read(self.cluster).values
+            alone = xp.nan_to_num(ids).max() + 1 + xp.arange(ids.shape[1])  # For rows with no cluster.
+            clusters = xp.where(xp.isnan(ids), alone, ids)
+        if clusters is not None:
+            clusters = xp.searchsorted(_distinct(clusters), clusters)
+        arrays = [self._codes, rows.mask, rows.weights, clusters]
+        samples: list[list[Sample]] = [[] for _ in range(len(self.values))]
+        for number in range(max(len(array) for array in arrays if array is not None)):
+            group_of, mask, *design = (None if each is None else each[number % len(each)] for each in arrays)
+            for code, tables in enumerate(samples):
+                members = xp.flatnonzero(group_of == code if mask is None else (group_of == code) & mask)
+                tables.append(Sample(members, *(None if each is None else each[members] for each in design)))
+        return samples
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The rows in each group and table."""
+        return np.array([[len(table.values) for table in tables] for tables in self.members])
+
+    @property
+    def left_out(self) -> np.ndarray:
+        """The rows of each table that are in no group."""
+        return to_host((self._codes != self._codes).sum(axis=1))
+
+
+class Description:
+    """The layout of a Table 1: its groups, its columns and its notes."""
+
+    def __init__(self, completed: Completed, by: Hashable, columns: Any, weights: Any, cluster: Any) -> None:
+        require_several(completed.completions.m)
+        self.completed, self.groups = completed, Groups(completed, by, weights, cluster)
+        self._names, self._is_named, self._weights = listed(columns), columns is not None, weights
+        if columns is None:
+            unlisted = [*self.groups.columns, *completed.passed_through]
+            self._names = [name for name in completed.completions.names if name not in unlisted]
+        self._skipped: list[Hashable] = []
+        self._with_gaps: list[Hashable] = []
+
+    def why_undescribed(self, column: Column) -> str | None:
+        return why_undescribed(column, self._is_named)
+
+    def columns(self) -> Iterator[Column]:
+        """Read each column that can be described, and note the others."""
+        for name in dict.fromkeys(self._names):
+            if not self._is_named and self._names.count(name) > 1:
+                self._skipped.append(name)
+                continue
+            column = self.completed.read(name, "columns")
+            if reason := self.why_undescribed(column):
+                if self._is_named:
+                    raise InputError(
+                        f"Column {name!r} cannot be described: {reason}. Remove it from `columns`."
+                    )
+                self._skipped.append(name)
+                continue
+            self._with_gaps += [name] * bool((column.values != column.values).any())
+            yield two_values_as_levels(column)
+
+    def table(
+        self,
+        described: Iterable[tuple[Column, Sequence[np.ndarray]]],
+        sizes: np.ndarray,
+        left_out: np.ndarray,
+    ) -> TableOne:
+        """Put together each column's figures for the groups that have rows."""
+        by, weights, cluster = self.groups.by, self._weights, self.groups.cluster
+        used = {
+            label: size.mean() for label, size in zip(self.groups.labels, sizes, strict=True) if size.any()
+        }
+        records = [
+            record for column, figures in described for record in _records(column, list(used), figures)
+        ]
+        if not records:
+            raise InputError(
+                "There is no column of numbers or categories to describe. Name some in `columns`."
+            )
+        notes = [f"Left out: {left_out.max():,} row(s) with no {by}."] * bool(left_out.any())
+        if weights is not None:
+            notes.append(f"Weighted{f' by {weights}' * isinstance(weights, str)}; n counts rows.")
+        if cluster is not None:
+            notes.append(f"Intervals allow for clustering{f' by {cluster}' * isinstance(cluster, str)}.")
+        for text, noted in (
+            ("Among the rows that have a value", self._with_gaps),
+            ("Not described", self._skipped),
+        ):
+            notes += [f"{text}: {', '.join(map(str, noted))}."] * bool(noted)
+        heads = [
+            f"{'All' if by is None else f'{by} = {label}'} (n = {size:,.0f})" for label, size in used.items()
+        ]
+        return TableOne.of(records, heads, self.completed.completions.m, notes)
 
 
 def listed(names: Any) -> list[Hashable]:
@@ -110,72 +222,43 @@ def two_values_as_levels(column: Column) -> Column:
     if not bool(((values == low) | (values == high)).all()):
         return column
     if low == high:
-        return _as_levels(column, xp.asarray([0.0, 1.0])) if low + column.origin in (0, 1) else column
-    return _as_levels(column, xp.asarray([low, high]))
+        return as_levels(column, xp.asarray([0.0, 1.0])) if low + column.origin in (0, 1) else column
+    return as_levels(column, xp.asarray([low, high]))
 
 
-def _as_levels(column: Column, distinct: Array) -> Column:
+def as_levels(column: Column, distinct: Array) -> Column:
+    """Turn a column that holds only these rising values into levels."""
     xp = namespace(distinct)
     labels = [int(value) + column.origin if value.is_integer() else value for value in distinct.tolist()]
     codes = xp.where(xp.isnan(column.values), xp.nan, xp.searchsorted(distinct, column.values))
     return Column(column.name, Kind.CATEGORY, codes, pd.Index(labels, dtype=object))
 
 
-_Group = tuple[Any, list[Sample]]
-"""A level of `by`, and for each table, or for all at once, a sample whose values are row numbers."""
+def samples_of(column: Column, tables: Sequence[Sample]) -> list[Sample]:
+    """Take a column's values in one group's rows, without gaps, for each table or for all at once."""
+    xp, samples = namespace(column.values), []
+    for number in range(max(len(tables), len(column.values))):
+        rows, values = tables[number % len(tables)], column.values[number % len(column.values)]
+        sample = rows._replace(values=values if len(rows.values) == len(values) else values[rows.values])
+        gaps = xp.isnan(sample.values)
+        samples.append(sample.take(xp.flatnonzero(~gaps)) if bool(gaps.any()) else sample)
+    return samples
 
 
-def _groups(completed: Completed, by: Hashable, rows: Rows) -> tuple[list[_Group], list[str]]:
-    """Split the rows by group, and note those that are in none."""
-    xp, n_rows = completed.device.xp, completed.completions.n_rows
-    codes, labels, notes = xp.zeros((1, n_rows)), [None], []
-    if by is not None:
-        if not pd.api.types.is_hashable(by):
-            raise InputError(f"`by` must name one column, not {by!r}. Make one with `assign` if need be.")
-        column = completed.read(by, "by")
-        used = _distinct(column.values)
-        if column.kind in (Kind.OPAQUE, Kind.TIME) or not 0 < len(used) <= MOST_LEVELS:
-            raise InputError(
-                f"`by` needs a column of 1 to {MOST_LEVELS} labels or numbers, which {by!r} is not. "
-                "Make groups with `assign`, as assign(old='age >= 65')."
-            )
-        grouped = _as_levels(column, used)
-        codes, labels = grouped.values, grouped.levels
-        if column.kind.has_levels:
-            labels = replace(column, labels=column.labels[to_host(used).astype(int)]).levels
-        if gaps := int(xp.isnan(codes).sum(axis=1).max()):
-            notes.append(f"Left out: {gaps:,} row(s) with no {by}.")
-    clusters = None
-    if rows.cluster is not None:
-        clusters = xp.searchsorted(_distinct(rows.cluster), rows.cluster)
-    arrays = [codes, rows.mask, rows.weights, clusters]
-    samples: list[list[Sample]] = [[] for _ in labels]
-    for number in range(max(len(array) for array in arrays if array is not None)):
-        group_of, mask, *design = (None if array is None else array[number % len(array)] for array in arrays)
-        for code, tables in enumerate(samples):
-            members = xp.flatnonzero(group_of == code if mask is None else (group_of == code) & mask)
-            tables.append(Sample(members, *(None if array is None else array[members] for array in design)))
-    groups = zip(labels, samples, strict=True)
-    return [group for group in groups if any(len(table.values) for table in group[1])], notes
+def _figures(column: Column, tables: Sequence[Sample], m: int) -> np.ndarray:
+    """Pool one column in one group."""
+    samples = samples_of(column, tables)
+    repeats = m // len(samples)
+    if column.kind.has_levels:
+        return pool_shares([Shares.of(sample, len(column.labels)) for sample in samples] * repeats)
+    moments = pool_moments([Moments.of(sample) for sample in samples] * repeats)
+    return np.vstack([moments, pool_median(samples, m)])
 
 
-def _records(column: Column, has_gaps: bool, groups: Sequence[_Group], m: int) -> Iterator[tuple[Any, ...]]:
-    """Make the result's rows for one column."""
-    xp, results = namespace(column.values), []
-    for _, tables in groups:
-        samples = []
-        for number in range(max(len(tables), len(column.values))):
-            rows, values = tables[number % len(tables)], column.values[number % len(column.values)]
-            sample = rows._replace(values=values if len(rows.values) == len(values) else values[rows.values])
-            samples.append(sample.take(xp.flatnonzero(~xp.isnan(sample.values))) if has_gaps else sample)
-        repeats = m // len(samples)
-        if column.kind.has_levels:
-            results.append(
-                pool_shares([Shares.of(sample, len(column.labels)) for sample in samples] * repeats)
-            )
-        else:
-            moments = pool_moments([Moments.of(sample) for sample in samples] * repeats)
-            results.append(np.vstack([moments, pool_median(samples, m)]))
+def _records(
+    column: Column, groups: Sequence[Any], results: Sequence[np.ndarray]
+) -> Iterator[tuple[Any, ...]]:
+    """Make the result's rows for one column, from its figures in each group."""
     pooled = np.stack(results, axis=1)
     if column.kind.has_levels:
         keys = [(level, "share") for level in column.levels]
@@ -186,6 +269,4 @@ def _records(column: Column, has_gaps: bool, groups: Sequence[_Group], m: int) -
             pooled[0, :, 1] = pooled[0, :, 1].clip(0)
     for key, figures in zip(keys, pooled, strict=True):
         if column.kind is Kind.BOOLEAN or key[1] != "share" or len(keys) <= 2 or figures[:, 0].any():
-            yield from (
-                (column.name, *key, group[0], *row) for group, row in zip(groups, figures, strict=True)
-            )
+            yield from ((column.name, *key, group, *row) for group, row in zip(groups, figures, strict=True))

@@ -195,18 +195,19 @@ def pool_shares(sums: Sequence[Shares]) -> np.ndarray:
     return np.column_stack([shares, np.minimum(low, shares), np.maximum(high, shares)])
 
 
-def pool_median(samples: Sequence[Sample], m: int) -> np.ndarray:
+def pool_median(samples: Sequence[Sample], m: int, sums: Sequence[Shares] | None = None) -> np.ndarray:
     """Pool the median of m samples, or of one that all m tables share: estimate, lower and upper limit.
 
     The interval is Woodruff's. The share of values up to the median is pooled, and its margin around one half
-    is read off each table's quantiles, so that the limits lie among the values.
+    is read off each table's quantiles, so that the limits lie among the values. Samples that only stand for
+    the rows come with the `sums` of that share.
     """
     if not all(len(sample.values) for sample in samples):
         return np.full(3, np.nan)
     quantiles = [_quantile_function(sample) for sample in samples]
     median = np.mean([quantile([0.5])[0] for quantile in quantiles])
-    sums = [Shares.of(sample._replace(values=sample.values > float(median)), 2) for sample in samples]
-    _, _, size, t = _pooled_shares(sums * (m // len(sums)))
+    sums = sums or [Shares.of(sample._replace(values=sample.values > float(median)), 2) for sample in samples]
+    _, _, size, t = _pooled_shares(list(sums) * (m // len(sums)))
     if np.isnan(margin := np.minimum(t[0] * 0.5 / np.sqrt(size[0]), 0.5)):
         return np.array([median, np.nan, np.nan])
     return np.array(

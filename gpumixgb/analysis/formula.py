@@ -1,7 +1,7 @@
 """Fit a formula to each completed table, on the device that holds them, and pool the fits."""
 
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -38,13 +38,13 @@ def pool_formula(
     """Do the work of `Imputations.pool`, with the device current."""
     m = completed.completions.m
     require_several(m)
-    robust = _needs_sandwich(robust, weights is not None, cluster is not None or strata is not None)
+    robust = needs_sandwich(robust, weights is not None, cluster is not None or strata is not None)
     rows, read = Rows(completed, subset, weights, cluster, strata), cache(completed.read)
     design = Design(
         formula, list(completed.completions.names), read, family, rows=rows.mask, spare=rows.columns
     )
     names = (*design.outcome_columns, *design.predictor_columns)
-    _refuse_unidentified(completed, (*names, *rows.subset_columns))
+    refuse_unidentified(completed, (*names, *rows.subset_columns))
     _require_memory(completed, design, rows)
     coding = {name: replace(read(name), values=None) for name in names}
     model = FormulaModel(completed, design, rows, coding, robust)
@@ -74,10 +74,20 @@ def pool_formula(
                 raise
             raise ModelError(f"In imputation {len(fits) + 1} of {m}: {error}") from error
         events += [int(outcome[-1].sum())] if design.event else []
-    fits *= m // len(fits)
-    cautions = list(_cautions(model, cluster))
+    imputed_by, pick = completed.settings.get("cluster"), rows.picker(0)
+    is_clustered = imputed_by is not None and imputed_by in completed.completions.names
+    splits = is_clustered and _splits(pick(read(imputed_by).values), pick(rows.cluster))
+    return pool_fits(model, formula, fits, events, cluster, splits)
+
+
+def pool_fits(
+    model: FormulaModel, formula: str, fits: Sequence[Fit], events: Sequence[int], cluster: Any, splits: bool
+) -> Pooled:
+    """Pool the fits of the tables that differ. `splits` tells that they split the imputation's clusters."""
+    design, fits = model.design, list(fits) * (model.completed.completions.m // len(fits))
+    cautions = list(_cautions(model, cluster, splits))
     for caution in cautions:
-        warnings.warn(caution, stacklevel=3)
+        warnings.warn(caution, stacklevel=4)
     return Pooled(
         design.coefficients,
         np.array([fit.coef for fit in fits]),
@@ -92,7 +102,8 @@ def pool_formula(
     )
 
 
-def _needs_sandwich(robust: Any, weighted: bool, grouped: bool) -> bool:
+def needs_sandwich(robust: Any, weighted: bool, grouped: bool) -> bool:
+    """Resolve the option `robust`."""
     if not isinstance(robust, bool | np.bool_ | None):
         raise InputError(f"robust must be True, False or None, not {robust!r}.")
     if grouped and robust is not None and not robust:
@@ -110,7 +121,8 @@ def _with_sources(completed: Completed, names: tuple[Hashable, ...]) -> set[Hash
     return found
 
 
-def _refuse_unidentified(completed: Completed, names: tuple[Hashable, ...]) -> None:
+def refuse_unidentified(completed: Completed, names: tuple[Hashable, ...]) -> None:
+    """Refuse a model that has two columns which no row observes together."""
     used = _with_sources(completed, names) if completed.never_together else set()
     for first, second in completed.never_together:
         if first in used and second in used:
@@ -130,10 +142,10 @@ def _require_memory(completed: Completed, design: Design, rows: Rows) -> None:
         )
 
 
-def _notes(model: FormulaModel, events: list[int], sizes: list[int]) -> Iterator[str]:
+def _notes(model: FormulaModel, events: Sequence[int], sizes: Sequence[int]) -> Iterator[str]:
     """Say what was modelled, and how the errors were found."""
 
-    def counted(counts: list[int]) -> str:
+    def counted(counts: Sequence[int]) -> str:
         return f"{min(counts):,}" + f" to {max(counts):,}" * (min(counts) < max(counts))
 
     design, rows = model.design, model.rows
@@ -149,17 +161,14 @@ def _notes(model: FormulaModel, events: list[int], sizes: list[int]) -> Iterator
         yield f"Sandwich errors{f' ({used})' * bool(used)}."
 
 
-def _cautions(model: FormulaModel, cluster: Any) -> Iterator[str]:
+def _cautions(model: FormulaModel, cluster: Any, splits: bool) -> Iterator[str]:
     """Name each way in which the model disagrees with how the data were imputed."""
-    completed, design, rows = model.completed, model.design, model.rows
-    imputed_by = completed.settings.get("cluster")
-    if imputed_by in completed.completions.names and imputed_by not in design.predictor_columns:
-        pick = rows.picker(0)
-        if _splits(pick(completed.read(imputed_by).values), pick(rows.cluster)):
-            yield (
-                f"The rows are clustered by {imputed_by!r}, which this model ignores, so its intervals may "
-                f"be too narrow. Give cluster={imputed_by!r}."
-            )
+    completed, design = model.completed, model.design
+    if splits and (imputed_by := completed.settings["cluster"]) not in design.predictor_columns:
+        yield (
+            f"The rows are clustered by {imputed_by!r}, which this model ignores, so its intervals may "
+            f"be too narrow. Give cluster={imputed_by!r}."
+        )
     alone = [f.variable.columns[0] for f in design.factors if f.codes and f.text in design.groups]
     if isinstance(cluster, str) and cluster in alone:
         yield f"With cluster={cluster!r}, the errors of that column's own levels are too small to use."

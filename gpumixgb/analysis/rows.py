@@ -20,7 +20,7 @@ class Rows:
     """Which rows count, how much, and in which cluster and stratum. Each array is m x n or 1 x n, or None.
 
     `columns` lists the columns that were named as one of the four, and `subset_columns` those that the
-    subset reads.
+    subset reads. One block of a larger table `may_be_empty`.
     """
 
     def __init__(
@@ -30,6 +30,7 @@ class Rows:
         weights: Any = None,
         cluster: Any = None,
         strata: Any = None,
+        may_be_empty: bool = False,
     ) -> None:
         self._completed, self._names = completed, list(completed.completions.names)
         options = (subset, weights, cluster, strata)
@@ -48,8 +49,8 @@ class Rows:
             if bool(self._among(self.weights < 0).any()):
                 raise ModelError("weights must not be negative.")
             self.mask = self.mask if bool(positive.all()) else self._among(positive)
-        if self.mask is not None and not bool(self.mask.any(axis=1).all()):
-            raise ModelError("No row is left to fit the model to. Check subset= and weights=.")
+        if self.mask is not None and not may_be_empty and not bool(self.mask.any(axis=1).all()):
+            raise no_rows()
         if cluster is not None:
             self.cluster = self._filled("cluster", self._groups("cluster", cluster))
         if strata is not None:
@@ -174,6 +175,10 @@ class Rows:
                 f"not an array of shape {values.shape} and type {values.dtype}."
             )
         return self._completed.device.asarray(values)[None]
+
+
+def no_rows() -> ModelError:
+    return ModelError("No row is left to fit the model to. Check subset= and weights=.")
 
 
 def _pandas_index(labelled: Any) -> pd.Index:

@@ -27,7 +27,7 @@ _HOST_SHARE, _GPU_SHARE = 0.25, 0.6
 # Bytes that a block takes while it is imputed, beside the copies of its frame.
 _FRAME_COPIES, _PER_CELL, _PER_ROW, _PER_FILL = 3, 16, 400, 16
 _SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2_000_000, 2000, 50_000
-_OF_ALL_ROWS = re.compile(r"\b(center|scale|standardize|poly(?!.*\braw\s*=\s*True))\s*\(")
+_OF_ALL_ROWS = re.compile(r"\b(center|scale|standardize|poly(?![^+]*\braw\s*=\s*True))\s*\(")
 
 
 def rows_that_fit(survey: Survey, m: int, memory: Memory) -> int:

@@ -4,18 +4,20 @@ import operator
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NoReturn
+from typing import Any, NoReturn
 
+import pandas as pd
+
+from gpumixgb.analysis import Pooled
 from gpumixgb.blocks.block import Block
 from gpumixgb.blocks.choices import Choices, refuse_whole_table_terms
+from gpumixgb.blocks.describe import describe_blocks
+from gpumixgb.blocks.pool import pool_blocks
 from gpumixgb.blocks.scheduler import task
 from gpumixgb.blocks.stored import StoredBlocks, refuse
 from gpumixgb.device import CPU
 from gpumixgb.engine.completed import Completed
 from gpumixgb.imputations import Imputations
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,7 @@ class BlockImputations(Imputations):
         self._stored, summaries, layout = stored, stored.summaries, stored.layout
         settings = max((summary.settings for summary in summaries), key=operator.itemgetter("maxit"))
         self._choices, options = choices, choices.options
-        settings = {**settings, "cluster": options.cluster, "time": options.time}
-        settings |= {"blocks": len(stored.blocks), "block_rows": -(-layout.rows // layout.count)}
+        settings = {**settings, "blocks": len(stored.blocks), "block_rows": -(-layout.rows // layout.count)}
         apart = list(dict.fromkeys(pair for summary in summaries for pair in summary.never_together))
         chains = _Chains(stored.scheduler.device)
         super().__init__(
@@ -76,6 +77,26 @@ class BlockImputations(Imputations):
         blocks = [task(Block.assign, block, expressions) for block in stored.blocks]
         assigned = StoredBlocks(stored.partitions, stored.layout, *stored.scheduler.keep(blocks))
         return BlockImputations(assigned, self._choices)
+
+    def describe(
+        self, by: Hashable = None, columns: Any = None, weights: Any = None, *, cluster: Any = "auto"
+    ) -> pd.DataFrame:
+        return describe_blocks(self._completed, self._stored, by, columns, weights, cluster)
+
+    def pool(
+        self,
+        formula: str,
+        family: str = "gaussian",
+        *,
+        weights: Any = None,
+        cluster: Any = None,
+        strata: Any = None,
+        subset: Any = None,
+        robust: bool | None = None,
+    ) -> Pooled:
+        if strata is not None:
+            refuse("`strata`")
+        return pool_blocks(self._completed, self._stored, formula, family, weights, cluster, subset, robust)
 
     def plot(self, x: Hashable | Sequence[Hashable] = None, y: Hashable = None) -> NoReturn:
         refuse("`plot`")

@@ -129,7 +129,9 @@ class _Job:
             completed = as_completed(setup, complete(setup))
         size = int(frame.memory_usage(deep=True).sum())
         dtypes = {position: self.empty.dtypes.iloc[position] for position in coded}
-        return Block(replace(completed, passed_through=self.passed), keys % self.survey.rows, dtypes, size)
+        settings = {**completed.settings, "cluster": options.cluster, "time": options.time}
+        completed = replace(completed, passed_through=self.passed, settings=settings)
+        return Block(completed, keys % self.survey.rows, dtypes, size)
 
     def _checkpoint(self, number: int) -> Path | None:
         if self.options.checkpoint is None:

@@ -93,13 +93,8 @@ def fit_model(
         strata = None if strata is None else strata[keep]
     terms = terms or [f"column {j}" for j in range(k)]
     size = len(coefficient_names(family, terms, levels))
-    dfcom = _check_outcome(family, outcome, levels, robust=sampling is not None) - size
-    if dfcom < 1 and not (ridge and n):
-        unit = "event" if family == "cox" else "row"
-        raise ModelError(
-            f"The model has {size:,} coefficient(s) and only {dfcom + size:,} {unit}(s). Use fewer terms or "
-            "more rows."
-        )
+    sample = _check_outcome(family, outcome, levels, robust=sampling is not None)
+    dfcom = sample - size if ridge and n else residual_degrees(family, sample, size)
     if family == "cox":
         x = DesignMatrix(centre_in_strata(x.dense, strata))
         if strata is not None and not ridge and not (varies := to_host(x.dense.any(axis=0))).all():
@@ -137,7 +132,7 @@ def fit_model(
     )
     if sampling.sizes is None and family != "cox":
         meat *= (n - 1) / dfcom
-    return replace(fit, root=root @ inverse_root.T @ _root(meat), dfcom=min(dfcom, df))
+    return replace(fit, root=root @ inverse_root.T @ covariance_root(meat), dfcom=min(dfcom, df))
 
 
 def centre_in_strata(x: Array, strata: Array) -> Array:
@@ -153,7 +148,7 @@ def centre_in_strata(x: Array, strata: Array) -> Array:
     return columns.T
 
 
-def _root(matrix: np.ndarray) -> np.ndarray:
+def covariance_root(matrix: np.ndarray) -> np.ndarray:
     """Factorise a covariance matrix that may be singular as `root @ root.T`."""
     try:
         return np.linalg.cholesky(matrix)
@@ -162,8 +157,40 @@ def _root(matrix: np.ndarray) -> np.ndarray:
         return axes * np.sqrt(sizes.clip(0))
 
 
+def residual_degrees(family: str, sample: int, coefficients: int) -> int:
+    """Count the degrees of freedom that a sample of rows, or of events, leaves, and refuse to have none."""
+    if sample <= coefficients:
+        raise ModelError(
+            f"The model has {coefficients:,} coefficient(s) and only {sample:,} "
+            f"{'event' if family == 'cox' else 'row'}(s). Use fewer terms or more rows."
+        )
+    return sample - coefficients
+
+
 def _check_outcome(family: str, outcome: Sequence[Array], levels: Sequence[Any], robust: bool) -> int:
-    """Refuse values that the family cannot have. Returns the size of the sample: rows, or events for Cox."""
+    """Refuse an outcome that cannot be fitted. Return the size of the sample: rows, or events for Cox."""
+    check_outcome_values(family, outcome, robust)
+    y = outcome[-1]
+    if family == "gaussian" or not len(y):
+        return len(y)
+    totals = to_host(tally(y.astype("int64"), len(levels))) if family in LEVELLED else None
+    check_events(family, len(y), events := int((y > 0).sum()), levels, totals)
+    return events if family == "cox" else len(y)
+
+
+def check_events(family: str, rows: int, events: int, levels: Sequence[Any], totals: Any) -> None:
+    """Refuse an outcome with no events or only events, or one of whose `levels` has `totals` of 0."""
+    if family in LEVELLED:
+        if not totals.all():
+            raise ModelError(f"No row has the outcome {levels[int(np.argmin(totals))]!r}. Merge rare levels.")
+    elif family != "gaussian" and (not events or (family == "binomial" and events == rows)):
+        raise ModelError(
+            f"The outcome has {'only' if events else 'no'} events in these rows. Check its coding."
+        )
+
+
+def check_outcome_values(family: str, outcome: Sequence[Array], robust: bool) -> None:
+    """Refuse values that the family cannot have."""
     y = outcome[-1]
     xp = namespace(y)
 
@@ -173,30 +200,23 @@ def _check_outcome(family: str, outcome: Sequence[Array], levels: Sequence[Any],
 
     for part in outcome:
         refuse(~xp.isfinite(part), part, "The outcome must be finite")
-    if family == "gaussian" or not len(y):
-        return len(y)
-    if family in LEVELLED:
-        if not (counts := to_host(tally(y.astype("int64"), len(levels)))).all():
-            raise ModelError(f"No row has the outcome {levels[int(np.argmin(counts))]!r}. Merge rare levels.")
-        return len(y)
     if family == "poisson":
         refuse(y < 0, y, "A Poisson outcome must not be negative")
         if not robust:
             refuse(y != xp.floor(y), y, "Without robust=True, a Poisson outcome must be a whole number")
-    else:
+    elif family in ("binomial", "cox"):
         refuse((y != 0) & (y != 1), y, "An event must be 0 or 1, or a comparison like I(status == 2)")
-    events = int((y > 0).sum())
-    if not events or (family == "binomial" and events == len(y)):
-        raise ModelError(
-            f"The outcome has {'only' if events else 'no'} events in these rows. Check its coding."
-        )
-    if family != "cox":
-        return len(y)
     if len(outcome) == 3:
         refuse(outcome[1] <= outcome[0], outcome[1], "A stop time must lie after its start time")
-    else:
+    elif len(outcome) == 2:
         refuse(outcome[0] < 0, outcome[0], "A survival time must not be negative")
-    return events
+
+
+def exact_fit() -> ModelError:
+    return ModelError(
+        "The outcome is constant or an exact function of the terms, so there is no error to estimate. "
+        "Leave out any term that is computed from it."
+    )
 
 
 def _least_squares(
@@ -209,10 +229,7 @@ def _least_squares(
         theta = theta + lapack.dposv(information, z.sums(weights * residual) - penalty @ theta)[1]
         residual = y - z.times(theta)
     if not float(xp.abs(residual).max()) > 1e-14 * float(xp.abs(y).max()):
-        raise ModelError(
-            "The outcome is constant or an exact function of the terms, so there is no error to estimate. "
-            "Leave out any term that is computed from it."
-        )
+        raise exact_fit()
     return theta, information, residual
 
 
