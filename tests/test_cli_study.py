@@ -7,6 +7,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -46,6 +47,31 @@ def test_a_derived_column_becomes_floats(source, tmp_path, name, first):
     long = pd.read_csv(tmp_path / name) if name == "out.csv" else pq.read_table(tmp_path / name).to_pandas()
     assert long["half"][1:60].isna().all()
     assert (long["half"] == long["n"] / 2)[60:].all()
+
+
+def test_rules_with_expressions_reach_the_file(tmp_path):
+    rows = np.arange(90)
+    start = pd.Series(pd.Timestamp("2023-01-01") + pd.to_timedelta(rows * 37 % 90, "D"))
+    table = pd.DataFrame({"start": start, "end": start + pd.to_timedelta(1 + rows * 7 % 30, "D")})
+    table["smokes"] = np.where(rows % 3 == 0, "yes", "no")
+    table["packs"] = pd.Series(1 + rows % 4, dtype="Int64").where(rows % 3 == 0)
+    table.loc[::4, ["end", "smokes", "packs"]] = None
+    table.to_csv(tmp_path / "in.csv", index=False, date_format="%d %b %Y")
+    flags = ["--where", "packs=smokes == 'yes'", "--bounds", "end=start + 1:2023-04-05 00:00"]
+    flags += ["--delta", "end=2 if smokes == 'yes'", "--delta", "end=-1 if smokes == 'no'"]
+    impute(tmp_path / "in.csv", tmp_path / "out.csv", *flags)
+    long = pd.read_csv(tmp_path / "out.csv", parse_dates=["start", "end"], date_format="%d %b %Y")
+    assert long.packs.notna().equals(long.smokes == "yes")
+    assert (long.end > long.start).all()
+    assert long.end[long[".id"] % 4 == 1].max() <= pd.Timestamp("2023-04-05")
+
+
+def test_ranges_and_shifts_are_read_whole():
+    options = {"bounds": ["a=2023-01-01 10:30:2023-06-30T12:00:15", "b=:`c:d` + 1"]}
+    assert in_library_terms(options | {"delta": ["a=1 if b > 0", "a=-2.5 if b < 0"]}, ["a", "b"]) == {
+        "bounds": {"a": ("2023-01-01 10:30", "2023-06-30T12:00:15"), "b": (None, "`c:d` + 1")},
+        "delta": {"a": {"b > 0": 1, "b < 0": -2.5}},
+    }
 
 
 def test_names_may_hold_the_separators():

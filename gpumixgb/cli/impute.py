@@ -52,13 +52,15 @@ def impute(
         list[str] | None, each("Fill a column only where true: 'pay=age > 15'.", "NAME=TEST")
     ] = None,
     bounds: Annotated[
-        list[str] | None, each("Limit what is filled: age=18:99, age=18:.", "NAME=LOW:HIGH")
+        list[str] | None, each("Limit what is filled: age=18:99, end=start:2023-06-30.", "NAME=LOW:HIGH")
     ] = None,
     derived: Annotated[
         list[str] | None, each("Compute a column's gaps: 'bmi=kg/m**2'.", "NAME=FORMULA")
     ] = None,
     by: Annotated[list[str] | None, names("Impute within the groups that these columns make.")] = None,
-    delta: Annotated[list[str] | None, each("Add to what is filled: income=-500.", "NAME=AMOUNT")] = None,
+    delta: Annotated[
+        list[str] | None, each("Add to what is filled: pay=-500, 'pay=-500 if age < 30'.", "NAME=AMOUNT")
+    ] = None,
     bootstrap: Annotated[bool | None, option("Whether each imputation resamples the rows.")] = None,
     pmm_type: Annotated[PmmType | None, option("The type of predictive mean matching.")] = None,
     pmm_k: Annotated[int | None, option("The nearest donors to draw from.", "N")] = None,

@@ -1,5 +1,6 @@
 """Options that name columns, from the command's spelling to the library's."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,8 @@ from gpumixgb.errors import InputError
 from gpumixgb.io.source import listed
 
 _NAME_LISTS = ("columns", "exclude", "categorical", "by")
+# A colon within quotes, or in the clock time of a date, parts no range.
+_COLONS = re.compile(r"""([`'"]).*?\1|\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(?![\d-]))?|:""")
 
 
 def in_library_terms(options: dict[str, Any], names: list[str]) -> dict[str, Any]:
@@ -17,7 +20,7 @@ def in_library_terms(options: dict[str, Any], names: list[str]) -> dict[str, Any
         "where": (str, "car_age=has_car == 1"),
         "bounds": (_range, "age=18:99"),
         "derived": (str, "bmi=weight / height**2"),
-        "delta": (_number, "income=-500"),
+        "delta": (_shift, "income=-500"),
     }
     if "predictors" in options and all(text in names or "=" not in text for text in options["predictors"]):
         read["predictors"] = listed(options["predictors"], names)
@@ -30,13 +33,16 @@ def in_library_terms(options: dict[str, Any], names: list[str]) -> dict[str, Any
 def _by_column(
     option: str, texts: list[str], names: list[str], convert: Callable[[str], Any], example: str
 ) -> dict[str, Any]:
-    settings = {}
+    settings: dict[str, Any] = {}
     for text in texts:
         try:
             name, value = _split(text, names)
             setting = convert(value)
         except ValueError:
             raise InputError(f"--{option} takes NAME=VALUE, as {example!r}, not {text!r}.") from None
+        earlier = settings.get(name)
+        if isinstance(setting, dict) and isinstance(earlier, dict) and not earlier.keys() & setting.keys():
+            setting = settings.pop(name) | setting
         if name in settings:
             raise InputError(f"--{option} names {name!r} twice. Give it once.")
         settings[name] = setting
@@ -53,9 +59,25 @@ def _split(text: str, names: list[str]) -> tuple[str, str]:
     return name, value
 
 
-def _range(text: str) -> tuple[float | None, float | None]:
-    low, high = (_number(end) if end.strip() else None for end in text.split(":"))
-    return low, high
+def _range(text: str) -> tuple[float | str | None, ...]:
+    """Read LOW:HIGH, whose ends are numbers, dates or expressions, or are left out."""
+    cuts = [found.start() for found in _COLONS.finditer(text) if found[0] == ":"]
+    if len(cuts) != 1:
+        raise ValueError(text)
+    return tuple(_end(end.strip()) for end in (text[: cuts[0]], text[cuts[0] + 1 :]))
+
+
+def _end(text: str) -> float | str | None:
+    try:
+        return _number(text)
+    except ValueError:
+        return text or None
+
+
+def _shift(text: str) -> float | dict[str, float]:
+    """Read AMOUNT, or AMOUNT if CONDITION."""
+    amount, *condition = re.split(r"\s+if\s+", text, maxsplit=1)
+    return {condition[0]: _number(amount)} if condition else _number(amount)
 
 
 def _number(text: str) -> float:
