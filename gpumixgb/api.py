@@ -22,7 +22,7 @@ def impute(
     seed: int | None = None,
     device: str = "auto",
     method: str = "mixgb-oob",
-    analysis: str | None = None,
+    analysis: str | Literal[False] | None = None,
     family: str = "gaussian",
     columns: Names = None,
     exclude: Names = None,
@@ -72,6 +72,8 @@ def impute(
     analysis, family
         The model that will be fitted, as `Imputations.pool` takes it. Imputations then respect its squares
         and interactions, which otherwise come out too weak (Bartlett, Seaman, White and Carpenter, 2015).
+        With no formula the default method looks for such a model, unless this is False. A model is dropped
+        where hidden cells speak against it; `Imputations.settings["outcome_model"]` has the one in use.
     columns
         The columns to fill; all by default. The others keep their gaps and still predict.
     exclude

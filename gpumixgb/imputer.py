@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from gpumixgb.engine.workers import one_thread
 from gpumixgb.errors import InputError
 from gpumixgb.imputations import Imputations
 from gpumixgb.options import Options, snapshot
+from gpumixgb.plan.setup import Setup
 from gpumixgb.table.adapters import wrap
 from gpumixgb.table.base import Table
 from gpumixgb.table.completions import Filled
@@ -57,8 +59,14 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         with setup.device.current():
             fitter = ModelFitter(setup)
             result = complete(setup, for_new_rows=True)
+            records = result.records
+            if (
+                setup.outcome and options.delta
+            ):  # Its models learn from filled cells, which must not be shifted.
+                unshifted = replace(setup.options, delta=None, checkpoint=None)
+                records = complete(Setup(source, unshifted, setup.device), for_new_rows=True).records
             given = {name: value for name, value in vars(options).items() if name not in _OF_ONE_RUN}
-            self._adopt(Packed.of(given, fitter.fit(result.records, shown_settings(setup))))
+            self._adopt(Packed.of(given, fitter.fit(records, shown_settings(setup))))
             return Imputations(as_completed(setup, result))
 
     def impute(self, table: Any) -> Imputations:

@@ -14,6 +14,19 @@ from gpumixgb.errors import InputError
 Names = Hashable | Iterable[Hashable] | None
 
 
+@dataclass(frozen=True)
+class OutcomeChoice:
+    """The outcome model that a run has decided on, if any. It then takes the place of the option `analysis`.
+
+    `named` is the caller's formula, and `sweeps` counts the sweeps in an iteration.
+    """
+
+    named: str | None
+    formula: str | None = None
+    family: str = "gaussian"
+    sweeps: int = 1
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
 class Options:
     """What a caller gave, unchecked. `impute` describes each."""
@@ -23,7 +36,7 @@ class Options:
     seed: int | None = None
     device: str = "auto"
     method: str = "mixgb-oob"
-    analysis: str | None = None
+    analysis: str | Literal[False] | OutcomeChoice | None = None
     family: str = "gaussian"
     columns: Names = None
     exclude: Names = None
@@ -54,6 +67,11 @@ def snapshot(options: Options) -> Options:
     copies = {name: _copied(getattr(options, name)) for name in (*names, "nrounds", "xgb_params")}
     where = dict(options.where) if isinstance(options.where, Mapping) else options.where
     return replace(options, where=deepcopy(where), **copies)
+
+
+def analysis_as_given(options: Options) -> str | Literal[False] | None:
+    """Give the option `analysis` as the caller set it."""
+    return options.analysis.named if isinstance(options.analysis, OutcomeChoice) else options.analysis
 
 
 def _copied(value: Any) -> Any:
@@ -177,10 +195,10 @@ def resolve(options: Options) -> Settings:
         changes["random_categories"] = True
     if sets_type:
         changes |= _matching(options)
-    if options.analysis is not None:
+    if analysis_as_given(options):
         if settings.kind is not MethodKind.OUT_OF_BAG or changes.get("pmm_type", 2) != 2:
             raise InputError("`analysis` builds on the default method. Leave out `method` and `pmm_type`.")
-        changes = {"maxit": _ANALYSIS_MAXIT, "burn_in": 0} | changes
+        changes = {"maxit": _ANALYSIS_MAXIT} | changes
     return replace(settings, **changes)
 
 
@@ -203,15 +221,11 @@ def _matching(options: Options) -> dict[str, Any]:
 
 
 def _check_together(options: Options, settings: Settings) -> None:
-    if options.analysis is None and options.family != "gaussian":
+    analysis = analysis_as_given(options)
+    if not (analysis is None or analysis is False or (isinstance(analysis, str) and analysis)):
+        raise InputError(f"analysis must be a formula like 'y ~ x * g', False or None, not {analysis!r}.")
+    if not analysis and options.family != "gaussian":
         raise InputError("`family` describes the model in `analysis`. Give that formula too.")
-    for name, remedy in (
-        ("by", "Let the group interact with the formula's terms instead."),
-        ("derived", "Put the expression in the formula instead, as I(a / b)."),
-        ("delta", "Leave one of them out."),
-    ):
-        if options.analysis is not None and getattr(options, name) is not None:
-            raise InputError(f"`{name}` cannot be combined with `analysis`. {remedy}")
     for name in ("predictors", "derived"):
         if settings.kind is MethodKind.JOINT_NORMAL and getattr(options, name) is not None:
             raise InputError(f"Method {options.method!r} models all columns at once. Remove `{name}`.")

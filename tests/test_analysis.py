@@ -39,7 +39,7 @@ def test_squares_and_interactions_keep_their_strength(device):
         imp = gm.impute(holes, m=2, seed=1, device=device, **options)
         return (imp.pool(study.model[0]).table.estimate - full).abs().mean()
 
-    assert bias(analysis=study.model[0], maxit=6) < 0.15 < bias(maxit=2)
+    assert bias(analysis=study.model[0], maxit=6) < 0.15 < bias(maxit=2, analysis=False)
 
 
 def test_counts_and_transformed_columns_are_filled(device):

@@ -188,7 +188,6 @@ def test_bad_new_rows_are_named(imputer, change, message):
     ("options", "message"),
     [
         ({"method": "rf"}, "Use `impute`"),
-        ({"analysis": "y ~ x"}, "needs `impute`"),
         ({"where": {"y": [True] * 120}}, "A mask in `where`"),
         ({"where": {"y": "x > 0"}, "exclude": "x"}, "cannot use 'x'"),
         ({"where": {"y": "center(x) > 0"}}, "each batch"),

@@ -204,7 +204,6 @@ def test_each_group_has_its_own_model_and_donors(device, method):
         ({"derived": {"y": "count", "count": "y"}}, "'y' from 'count' from 'y'"),
         ({"by": "group"}, "'group' is in `by`, but"),
         ({"by": "x"}, "no observed value where x="),
-        ({"by": "x", "analysis": "y ~ x"}, "`by` cannot be combined"),
         ({"nrounds": "cv"}, "paper's methods"),
         ({"m": 10**6}, "limit of 10,000"),
     ],

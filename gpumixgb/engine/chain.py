@@ -82,14 +82,19 @@ class Chain:
         return [self.step(iteration, 0, turn) for turn in range(len(self.job.targets))]
 
     def sweep(
-        self, method: Fitter, iteration: int, sweep: int = 0, advance: Callable[[], None] | None = None
+        self,
+        method: Fitter,
+        iteration: int,
+        sweep: int = 0,
+        advance: Callable[[], None] | None = None,
+        shifts: bool = True,
     ) -> None:
-        """Draw each target once, given the others."""
+        """Draw each target once, given the others. A sweep that only prepares the next adds no `delta`."""
         for turn, target in enumerate(self.job.targets):
             self.job.check()
             step = self.step(iteration, sweep, turn)
             sampler = method.fit(step)
-            self._write([(target, keep_constant(sampler, target, self.related.draw(sampler, step)))])
+            self._write([(target, keep_constant(sampler, target, self.related.draw(sampler, step, shifts)))])
             self._write(self.related.constrain(target))
             if advance:
                 advance()
@@ -105,7 +110,8 @@ class Chain:
         for iteration in recorder.iterations:
             sweeps = 0 if ended else method.sweeps(iteration)
             for sweep in range(sweeps):
-                self.sweep(method, iteration, sweep, recorder.advance if sweep == sweeps - 1 else None)
+                is_last = sweep == sweeps - 1
+                self.sweep(method, iteration, sweep, recorder.advance if is_last else None, shifts=is_last)
             ended = ended or (bool(best) and not method.improved(self.draws, best))
             best = best if ended else dict(self.draws)
             recorder.record(iteration, best)

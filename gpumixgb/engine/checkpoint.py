@@ -18,7 +18,7 @@ from gpumixgb.engine.hashing import digest, row_keys
 from gpumixgb.engine.record import ChainKey, State
 from gpumixgb.errors import InputError
 from gpumixgb.methods.rules import Rule
-from gpumixgb.options import MethodKind, Settings
+from gpumixgb.options import MethodKind, Settings, analysis_as_given
 from gpumixgb.plan.parts import Part
 from gpumixgb.plan.setup import Setup
 
@@ -158,7 +158,7 @@ def _could_be_saved(state: State, setup: Setup, part: Part) -> bool:
     targets, values, moments = part.visit_sequence, part.matrix.values, state.moments
     if len(state.cells) != len(targets) or moments.shape[1:] != (len(targets), 2) or moments.dtype != float:
         return False
-    if not 0 < state.iterations <= setup.settings.maxit:
+    if not 0 < state.iterations <= max(setup.settings.maxit, setup.requested.maxit):
         return False
     for index, cells in zip(targets, state.cells, strict=True):
         if cells.shape != part.rules[index].missing.shape:
@@ -175,7 +175,7 @@ def _could_be_saved(state: State, setup: Setup, part: Part) -> bool:
 
 def _hashes(setup: Setup) -> dict[str, str]:
     """Hash all that decides the draws, however the caller spelled it."""
-    settings, options = setup.settings, setup.options
+    settings, options = setup.requested, setup.options
     # The last bits of a scale follow the device that encoded the table, which for a cluster is the table's.
     features = [
         (str(feature.name), feature.position, feature.kind.value, feature.centre, f"{feature.scale:.6e}")
@@ -184,7 +184,7 @@ def _hashes(setup: Setup) -> dict[str, str]:
     params = {name: _spelled(value) for name, value in settings.xgb_params.items() if name != "nthread"}
     chosen = [
         _settings(settings) | {"xgb_params": params},
-        [setup.m, _spelled(options.analysis), options.family, setup.by],
+        [setup.m, _spelled(analysis_as_given(options)), options.family, setup.by],
         sorted(
             (each.index, _spelled(each.variable.text))
             for each in setup.derived

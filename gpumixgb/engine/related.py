@@ -83,7 +83,7 @@ class RelatedColumns:
             return target.feature.centre + target.feature.scale * draw.values.astype("float64")
         return self._donors[target.feature.name][draw.donors]
 
-    def draw(self, sampler: Sampler, step: Step) -> Draw:
+    def draw(self, sampler: Sampler, step: Step, shifts: bool = True) -> Draw:
         """Draw a step's target within its limits, and in agreement with the answers to its follow-ups."""
         target, generator, xp = step.target, step.generator, self._xp
         is_related, is_first_sweep = (
@@ -91,6 +91,8 @@ class RelatedColumns:
             (step.iteration, step.sweep) == self._first_sweep,
         )
         limits = self._limits(target, self._undrawn(step, is_first_sweep)) if is_related else None
+        if not shifts and target.limits and target.limits.is_shifted:
+            limits = replace(limits or target.limits, delta=0.0, shifts={})
 
         anchor = self._relations.anchors.get(target.index) if is_first_sweep else None
 

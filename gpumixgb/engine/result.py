@@ -20,8 +20,9 @@ from gpumixgb.engine.progress import progress_bar
 from gpumixgb.engine.record import ChainKey, ChainResults, State
 from gpumixgb.engine.run import run, unfinished
 from gpumixgb.engine.trace import Trace
+from gpumixgb.engine.trial import choose_outcome_model, is_undecided
 from gpumixgb.errors import InputError
-from gpumixgb.options import STUDY_OPTIONS, MethodKind, Options, check_int
+from gpumixgb.options import STUDY_OPTIONS, MethodKind, Options, analysis_as_given, check_int
 from gpumixgb.plan.finish import final_fills
 from gpumixgb.plan.setup import Setup
 from gpumixgb.plan.study import PlainOptions
@@ -118,7 +119,19 @@ def complete(setup: Setup, for_new_rows: bool = False) -> Result:
             setup.set_rounds(
                 choose_rounds(setup) if client is None else call_on(client, device, setup, choose_rounds)
             )
-        return _finish(setup, checkpoint.resume(setup, device) if checkpoint else {}, device, checkpoint)
+        if is_undecided(setup):
+            decide = choose_outcome_model
+            setup.set_outcome_model(
+                decide(setup) if client is None else call_on(client, device, setup, decide)
+            )
+        states = checkpoint.resume(setup, device) if checkpoint else {}
+        # A released version made all the iterations of `analysis`, also where the model is now dropped.
+        if (made := max((state.iterations for state in states.values()), default=0)) > setup.settings.maxit:
+            setup.settings, setup.options = (
+                replace(setup.settings, maxit=made),
+                replace(setup.options, maxit=made),
+            )
+        return _finish(setup, states, device, checkpoint)
 
 
 def _finish(
@@ -175,6 +188,8 @@ def shown_settings(setup: Setup) -> dict[str, Any]:
     shown = {name: getattr(options, name) for name in ("method", *STUDY_OPTIONS)} | vars(setup.settings)
     shown |= setup.roles.names(setup.table)
     del shown["takes"], shown["kind"], shown["burn_in"], shown["random_categories"]
+    shown["analysis"] = analysis_as_given(options)
+    shown["outcome_model"] = setup.outcome and setup.outcome.formula
     if isinstance(options.nrounds, Mapping):
         shown["nrounds"] = options.nrounds
     if setup.identities:

@@ -58,8 +58,8 @@ class Pilot(Protocol):
 
     streams: Streams
 
-    def sweep(self, method: "Method", iteration: int) -> None:
-        """Draw each target once, given the others."""
+    def sweep(self, method: "Method", iteration: int, *, shifts: bool = True) -> None:
+        """Draw each target once, given the others, and with `shifts` add its `delta`."""
 
     def steps(self, iteration: int) -> list[Step]:
         """List an iteration's steps on the table as it stands, drawing nothing."""

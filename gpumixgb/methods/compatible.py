@@ -1,186 +1,198 @@
-"""Imputation that is compatible with an outcome model: Bartlett, Seaman, White and Carpenter (2015)."""
+"""Imputation that is compatible with an outcome model: Bartlett, Seaman, White and Carpenter (2015).
+
+A predictor of the outcome is drawn from a model that does not see the outcome, weighted by the outcome's
+likelihood. The columns outside the formula are left to the default method.
+"""
 
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
-from gpumixgb.device import CPU, Array, namespace, row_chunks
+from gpumixgb.device import CPU, Array, namespace, to_host
+from gpumixgb.errors import ModelError
 from gpumixgb.methods.base import Context, Method, Pilot, Sampler, Step
 from gpumixgb.methods.column import Draw, ObservedColumn, Target
-from gpumixgb.methods.marginal import MarginalFill
-from gpumixgb.methods.model import Model
+from gpumixgb.methods.compatible_draws import OutcomeDraw, PredictorDraw, Proposal, donors_of
+from gpumixgb.methods.noise import Noise
 from gpumixgb.methods.out_of_bag import OutOfBag
 from gpumixgb.methods.outcome import OutcomeModel, Parameters
-from gpumixgb.methods.streams import Purpose, Streams, draw_below, draw_classes
-from gpumixgb.models.softmax import softmax
+from gpumixgb.methods.samplers import MOST_KEPT_DONORS
+from gpumixgb.methods.streams import Purpose, Streams
 
-# Cells and the outcome's parameters settle slowly but are cheap to draw, and trees are the reverse.
-_SWEEPS_PER_FIT = 6
-_CANDIDATES = 20
-# Candidates come from this many donors around a row's prediction. Fewer would soon be used up.
-_WINDOW = 200
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """A model of a completed column that does not see the outcome.
-
-    For numbers it has held-out rows in ascending order of their `predictions`, and the donor that each
-    one's value comes from. `labels` are the donors', on the model's scale.
-    """
-
-    model: Model
-    labels: Any = None
-    predictions: Any = None
-    rows: Any = None
-    donors: Any = None
-
-    def candidates(
-        self, column: ObservedColumn, values: Array, rows: Array, current: Array, generator: Any
-    ) -> tuple[Array, Array]:
-        """Give candidate donors by rows, and their log-weights before the outcome is seen.
-
-        Classes are listed in full. Numbers are drawn, beside the current value, which makes the choice among
-        them a valid Markov step however few they are.
-        """
-        xp, margins = namespace(values), self.model.predict(values, rows)
-        if column.classes:
-            donors = column.from_classes(
-                xp.arange(column.classes)[:, None], generator.random(len(rows))
-            ).donors
-            return donors, margins if column.classes > 2 else xp.stack([xp.zeros_like(margins), margins])
-        window = min(_WINDOW, len(self.predictions))
-        low, high = (xp.searchsorted(self.predictions, margins, side=side) for side in ("left", "right"))
-        start = xp.clip((low + high - window) // 2, 0, len(self.predictions) - window)
-        start, stop = xp.minimum(start, low), xp.maximum(start + window, high)  # A tie is taken whole.
-        found = start + draw_below(stop - start, generator.random((_CANDIDATES, len(rows))))
-        donors = self.donors[found]
-        if not column.feature.levels:
-            aim = self.labels[donors] + (margins - self.predictions[found])
-            donors = xp.searchsorted((self.labels[:-1] + self.labels[1:]) / 2, aim)
-        allowed = self.rows[found] != rows
-        donors[0], allowed[0] = current, True
-        return donors, xp.where(allowed, 0.0, -xp.inf)
+# An outcome that needs many sweeps also needs many candidates.
+_CANDIDATES_PER_SWEEP, _FEWEST_CANDIDATES, _CANDIDATES_FOR_NEW_ROWS = 2, 6, 10
+# In the first iterations, cells that have not settled would pass for heavy tails, and then be slow to move.
+_PLAIN_ITERATIONS = 2
+# The outcome model is fitted to no more rows while the chain burns in.
+_BURN_IN_ROWS = 50_000
 
 
 @dataclass(frozen=True)
-class WeightedCandidates:
-    """Chooses among each gap's candidates in proportion to the likelihood of its row's outcome."""
-
-    proposal: Proposal
-    current: Array
-    log_likelihood: Callable[[Array, Array], Array | float]
+class _Unchanged:
+    present: Draw
 
     def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
-        xp, donors = namespace(values), self.current.astype("int64")
-        # A batch has about eight float64 arrays of its size.
-        for chunk in row_chunks(donors, len(donors), 8 * (column.classes or _CANDIDATES)):
-            candidates, weights = self.proposal.candidates(
-                column, values, rows[chunk], donors[chunk], generator
-            )
-            weights = weights + self.log_likelihood(rows[chunk], candidates)
-            chosen = draw_classes(softmax(weights), generator.random(candidates.shape[1]))
-            donors[chunk] = candidates[chosen, xp.arange(len(chosen))]
-        return Draw(donors=donors)
+        return self.present
 
 
 @dataclass(frozen=True)
-class ChosenDonors:
-    donors: Array
+class _Scale:
+    """The donors' labels on the scale that a column's proposals use, and the least and greatest of them."""
 
-    def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
-        return Draw(donors=self.donors)
+    labels: Array
+    low: float
+    high: float
 
 
 class Compatible(Method):
-    """Starts with one sweep of the default. Each iteration then fits the proposals, and sweeps six times."""
+    """Starts with a sweep of the default. Each iteration then fits the proposals once, for several sweeps.
 
-    def __init__(self, context: Context, outcome: OutcomeModel) -> None:
+    Cells and the outcome's parameters settle slowly but are cheap to draw, and trees are the reverse.
+    """
+
+    def __init__(self, context: Context, outcome: OutcomeModel, default: Method) -> None:
         super().__init__(context)
-        self._outcome = outcome
-        self._start = OutOfBag(replace(context, settings=replace(context.settings, maxit=1)))
-        self._proposer = OutOfBag(replace(context, settings=replace(context.settings, maxit=1)))
+        self.outcome = outcome.for_saving() if context.for_new_rows else outcome
+        self.default, self._proposer = default, OutOfBag(context)
+        self._scales: dict[int, _Scale] = {}
+        self._proposals: dict[tuple[int, int], Proposal] = {}
+        self._streams, self.parameters = Streams(CPU, 0, 0), None
+
+    parameters: Parameters | None
 
     def prepare(self, pilot: Callable[[], Pilot]) -> None:
-        self._start.prepare(pilot)
+        self.default.prepare(pilot)
         chain = pilot()
-        chain.sweep(self._start, 0)
-        steps = [self._as_completed(step) for step in chain.steps(1) if self._is_predictor(step.target)]
-        self.context.parallel(lambda turn: self._proposer.tune(steps[turn], thorough=True), len(steps))
+        default = self.default.for_chain(chain.streams)
+        # The proposals are tuned to the completed table, so that table needs the default's trees.
+        for iteration in [0] * (len(self.context.targets) > 1) + [max(self.settings.burn_in - 1, 1)]:
+            chain.sweep(default, iteration, shifts=False)
+        steps = [step for step in chain.steps(1) if self.is_predictor(step.target)]
+        self.context.parallel(lambda turn: self._tune(steps[turn]), len(steps))
 
     def for_chain(self, streams: Streams) -> "Compatible":
-        method, xp = copy(self), self.context.device.xp
-        method._streams, method._proposals = streams, {}
-        method._columns = {name: xp.nan_to_num(column) for name, column in self._outcome.columns.items()}
+        method = copy(self)
+        method._streams, method._proposals = replace(streams, device=CPU), {}
+        method.default = self.default.for_chain(streams)
         return method
 
-    _streams: Streams
-    _proposals: dict[int, Proposal]
-    _columns: dict[Any, Array]
-    _parameters: Parameters
-
     def sweeps(self, iteration: int) -> int:
-        return _SWEEPS_PER_FIT + (iteration == 0)
+        return self.outcome.sweeps + (iteration == 0)
 
-    def _is_predictor(self, target: Target) -> bool:
-        return target.index not in self._outcome.outcome and not target.is_constant
+    def is_predictor(self, target: Target) -> bool:
+        """Tell whether a column is drawn by weighting. One with too many levels to list is not."""
+        listable = target.classes or not target.feature.levels
+        in_formula = target.index in self.outcome.names and target.index not in self.outcome.hidden
+        return bool(in_formula and listable and not target.is_constant)
 
-    def _as_completed(self, step: Step) -> Step:
-        """Give the step that models the completed column without the outcome."""
-        target, xp = step.target, namespace(step.values)
-        donors = xp.concatenate([xp.arange(len(target.observed)), step.draws[target.index].donors])
-        order = xp.argsort(donors, kind="stable")
-        observed = xp.concatenate([target.observed, target.missing])[order]
-        completed = replace(
-            target, labels=target.labels[donors[order]], observed=observed, cells=donors[order]
-        )
-        excluded = target.excluded_predictors | set(self._outcome.outcome)
-        return step._replace(target=completed, excluded_predictors=excluded)
-
-    def _fit_proposal(self, step: Step) -> Proposal:
-        xp, completed = namespace(step.values), self._as_completed(step)
-        tuning, donors = self._proposer.tuning(completed), completed.target.cells
-        # The pilot's scale holds for each donor, whichever rows now have its value.
-        labels = tuning.labels[xp.searchsorted(tuning.target.cells, xp.arange(len(step.target.observed)))]
-        tuning = replace(tuning, target=completed.target, labels=labels[donors])
-        training, held_out = tuning.halves.draw(tuning.most_rows, step.generator)
-        model = self._proposer.fit_model(completed, tuning, training)
-        if step.target.classes:
-            return Proposal(model)
-        rows = completed.target.observed[held_out]
-        predictions = model.predict(step.values, rows)
-        order = xp.argsort(predictions, kind="stable")
-        return Proposal(model, labels, predictions[order], rows[order], donors[held_out[order]])
+    def is_outcome(self, target: Target) -> bool:
+        """Tell whether a column is drawn from the outcome model."""
+        design, name = self.outcome.design, self.outcome.names.get(target.index)
+        is_plain = len(design.outcome_columns) == len(design.times) + 1
+        return is_plain and name in design.outcome_columns and name not in design.predictor_columns
 
     def fit(self, step: Step) -> Sampler:
-        sweep, target, outcome = step.sweep - (step.iteration == 0), step.target, self._outcome
+        target, for_new_rows = step.target, self.context.for_new_rows
+        sweep = step.sweep - (step.iteration == 0)
         if sweep < 0:
-            return self._start.fit(step)
-        for drawn in self.context.targets if step.turn == 0 else [self.context.targets[step.turn - 1]]:
-            if drawn.index in outcome.names:
-                column = self._columns[outcome.names[drawn.index]]
-                column[drawn.missing] = column[drawn.observed[step.draws[drawn.index].donors]]
-        if step.turn == 0:
-            streams = replace(self._streams, device=CPU)
-            rng = streams.generator(Purpose.PARAMETERS, step.iteration, sweep=sweep)
-            self._parameters = outcome.posterior(self._columns, self._parameters if sweep else None, rng)
-        if target.index in outcome.outcome:
-            # The columns of one outcome take the same donors, and so the same random numbers.
-            generator = self._streams.generator(Purpose.PARAMETERS, step.iteration, 1, sweep)
-            rows = outcome.donors(self._columns, self._parameters, generator)
-            return ChosenDonors(target.donors_at(rows[target.missing]))
-        if target.is_constant:
-            return MarginalFill("sample")
-        if not sweep:
-            self._proposals[target.index] = self._fit_proposal(step)
+            return self._by_default(step) if len(self.context.targets) == 1 else self.default.fit(step)
+        if step.turn == 0 or self._is_stale(step):
+            self._draw_parameters(step, sweep)
+        if self.parameters is None or (for_new_rows and self.parameters.is_of_rows):
+            return self._by_default(step)
+        if self.is_outcome(target):
+            return OutcomeDraw.fit(target, step.values, self.outcome, self.parameters, for_new_rows)
+        if not self.is_predictor(target):
+            is_due = for_new_rows or sweep == self.outcome.sweeps - 1
+            return self._by_default(step) if is_due else _Unchanged(step.draws[target.index])
+        if (
+            not sweep and not for_new_rows and target.limits and target.limits.is_shifted
+        ):  # `delta` must not be added twice.
+            return self._by_default(step)
+        if (step.iteration, target.index) not in self._proposals:
+            self._proposals.pop((step.iteration - 1, target.index), None)
+            self._proposals[step.iteration, target.index] = self._fit_proposal(step)
+        parts = target.index, self._proposals[step.iteration, target.index], self.outcome, self.parameters
+        if for_new_rows:
+            return PredictorDraw(*parts, _CANDIDATES_FOR_NEW_ROWS)
+        candidates = max(_CANDIDATES_PER_SWEEP * self.outcome.sweeps, _FEWEST_CANDIDATES)
+        return PredictorDraw(*parts, candidates, _present_donors(step))
 
-        def log_likelihood(rows: Array, candidates: Array) -> Array | float:
-            if (name := outcome.names.get(target.index)) is None:
-                return 0.0
-            cells = self._columns[name][target.observed[candidates]]
-            return outcome.log_likelihood(self._columns, rows, name, cells, self._parameters)
+    def _by_default(self, step: Step) -> Sampler:
+        return self.default.fit(step._replace(iteration=max(step.iteration, 1)))
 
-        return WeightedCandidates(
-            self._proposals[target.index], step.draws[target.index].donors, log_likelihood
-        )
+    def _is_stale(self, step: Step) -> bool:
+        """Tell whether the parameters have a hazard for each row, whose time may just have been drawn."""
+        before = self.context.targets[step.turn - 1]
+        return self.parameters is None or (self.parameters.is_of_rows and self.is_outcome(before))
+
+    def _draw_parameters(self, step: Step, sweep: int) -> None:
+        rng = self._streams.generator(Purpose.PARAMETERS, step.iteration, step.turn, sweep)
+        burns_in = step.iteration < min(self.settings.burn_in, self.settings.maxit - 1)
+        # An iteration takes over nothing but the cells, so that a run resumes with the same result.
+        last = self.parameters if sweep else None
+        is_plain = burns_in and step.iteration < _PLAIN_ITERATIONS
+        try:
+            drawn = self.outcome.posterior(
+                step.values, last, rng, _BURN_IN_ROWS if burns_in else None, is_plain
+            )
+        except ModelError:  # A group may have no event, or one outcome in all its rows.
+            self.parameters = None
+            return
+        self.parameters = self._with_first_noise(step, drawn) if burns_in and not step.iteration else drawn
+
+    def _with_first_noise(self, step: Step, drawn: Parameters) -> Parameters:
+        """Take the noise from complete rows, if it is far less. A rough start inflates it for many sweeps."""
+        if drawn.noise is None:
+            return drawn
+        xp, model = namespace(step.values), self.outcome
+        drawn_columns = [index for index in model.names if index not in self.context.computed] or [
+            *model.names
+        ]
+        gaps = self.context.matrix.values[:_BURN_IN_ROWS, xp.asarray(drawn_columns)]
+        rows = xp.flatnonzero(~xp.isnan(gaps).any(axis=1))
+        if len(rows) < 2 * len(drawn.beta):
+            return drawn
+        columns = model.read(step.values, rows)
+        sigma = float((model.design.outcome(columns)[0] - model.linear_predictor(columns, drawn)).std())
+        return replace(drawn, noise=Noise(sigma)) if 0 < sigma < 0.7 * drawn.noise.sigma else drawn
+
+    def _without_outcome(self, step: Step, target: Target) -> Step:
+        excluded = step.target.excluded_predictors | set(self.outcome.hidden)
+        return step._replace(target=target, excluded_predictors=excluded)
+
+    def _tune(self, step: Step) -> None:
+        """Make the choices for a column's proposals, with its filled rows taken as observed."""
+        target, xp = step.target, namespace(step.values)
+        donors = xp.concatenate([xp.arange(len(target.observed)), _present_donors(step)])
+        order = xp.argsort(donors, kind="stable")
+        rows, donors = xp.concatenate([target.observed, target.missing])[order], donors[order]
+        completed = replace(target, labels=target.labels[donors], cells=target.cells[donors], observed=rows)
+        self._proposer.tune(step := self._without_outcome(step, completed), thorough=True)
+        labels = self._proposer.tuning(step).labels[xp.searchsorted(donors, xp.arange(len(target.observed)))]
+        self._scales[target.index] = _Scale(labels, *to_host(labels[:: len(labels) - 1]).tolist())
+
+    def _fit_proposal(self, step: Step) -> Proposal:
+        target, xp = step.target, namespace(step.values)
+        if target.index not in self._scales:
+            self._tune(step)
+        scale, rows = self._scales[target.index], xp.concatenate([target.observed, target.missing])
+        labels = xp.concatenate([scale.labels, scale.labels[_present_donors(step)]])
+        step = self._without_outcome(step, replace(target, observed=rows))
+        tuning = replace(self._proposer.tuning(step), target=step.target, labels=labels)
+        training, held_out = tuning.halves.draw(tuning.most_rows, step.generator)
+        proposal = Proposal(self._proposer.fit_model(step, tuning, training))
+        if target.classes:
+            return proposal
+        held_out = held_out[: MOST_KEPT_DONORS if self.context.for_new_rows else None]
+        proposal = replace(proposal, log_spread=tuning.log_spread).with_donors(**vars(scale))
+        return proposal.with_residuals(step.values, rows[held_out], labels[held_out], step.generator)
+
+
+def _present_donors(step: Step) -> Array:
+    """Give a donor for each filled cell of the step's column. A new value takes a near one."""
+    target, draw = step.target, step.draws[step.target.index]
+    if draw.values is None:
+        return draw.donors
+    return donors_of(target, step.values[:, target.index][target.missing])

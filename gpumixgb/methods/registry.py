@@ -1,6 +1,7 @@
 """Which class does the work of each kind of method. `options.METHODS` has the names and their settings."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from gpumixgb.methods.base import Context, Method
 from gpumixgb.methods.compatible import Compatible
@@ -30,4 +31,9 @@ REGISTRY: dict[MethodKind, Callable[[Context], Method]] = {
 def make_method(context: Context, outcome: OutcomeModel | None) -> Method:
     if context.clusters is not None:
         return Multilevel(context)
-    return REGISTRY[context.settings.kind](context) if outcome is None else Compatible(context, outcome)
+    kind, settings = REGISTRY[context.settings.kind], context.settings
+    if outcome is None:
+        return kind(context)
+    # Even one iteration has sweeps after the first, for which the default must be tuned.
+    default = kind(replace(context, settings=replace(settings, maxit=max(settings.maxit, 2))))
+    return Compatible(context, outcome, default)

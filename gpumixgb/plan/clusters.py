@@ -153,7 +153,7 @@ def warnings_of(table: Table, roles: Roles, options: Options, device: Device) ->
             f"Column {column.name!r} is the cluster id, so its {gaps:,} gap(s) stay, and each such row is "
             "a cluster of its own. To impute it as any other column, set cluster=None."
         )
-    if options.analysis is not None:
+    if options.analysis:
         yield UserWarning(
             f"Rows are imputed within the clusters of {column.name!r}, and `analysis` is set aside, as its "
             "model takes rows for independent. Leave it out, or set cluster=None to impute for that model."

@@ -10,11 +10,21 @@ import pyarrow as pa
 from gpumixgb.device import Device
 from gpumixgb.errors import InputError, PassedThroughWarning
 from gpumixgb.methods.outcome import OutcomeModel
-from gpumixgb.options import Options, check_int, resolve, seed_or_new, snapshot
+from gpumixgb.options import (
+    Options,
+    OutcomeChoice,
+    Settings,
+    analysis_as_given,
+    check_int,
+    resolve,
+    seed_or_new,
+    snapshot,
+)
 from gpumixgb.plan.clusters import Roles, find_roles, make_clusters, warnings_of, without_id
 from gpumixgb.plan.columns import by_position
 from gpumixgb.plan.doubts import doubts, never_together
 from gpumixgb.plan.expressions import Columns
+from gpumixgb.plan.outcome import check_model, outcome_model
 from gpumixgb.plan.parts import Part, describe, groups
 from gpumixgb.plan.size import check_size
 from gpumixgb.plan.study import PlainOptions, Study
@@ -30,6 +40,8 @@ class Setup:
     ----------
     options
         The caller's, with the seed fixed.
+    requested
+        The settings that the caller's options give, before any choice of an outcome model.
     categorical, by
         Positions in the table.
     roles, clusters
@@ -61,18 +73,36 @@ class Setup:
             clusters = make_clusters(table, everything.matrix, self.roles, device)
             self._everything = everything = replace(everything, clusters=clusters)
         self.clusters = everything.clusters
-        self.matrix, self.relations, rules = everything.matrix, everything.relations, everything.rules
+        self.matrix, self.relations = everything.matrix, everything.relations
         self.derived, self.identities = self.relations.derived, study.identities
         self.parts = self._split(everything)
         for part in self.parts:
             self.check_donors(part, part.visit_sequence)
-        self.outcome = None
-        if options.analysis is not None:
-            self.outcome = OutcomeModel(
-                options.analysis, options.family, table, self.matrix, rules, self.categorical
-            )
-        elif options.maxit is None and len(everything.visit_sequence) == 1:  # Its predictors never change.
-            self.settings = replace(self.settings, maxit=1)
+        self.outcome: OutcomeModel | None = None
+        if not analysis_as_given(options):
+            self.settings = self._settings_for(None)
+        self.requested = self.settings
+        if isinstance(options.analysis, OutcomeChoice):
+            self.set_outcome_model(options.analysis)
+        elif options.analysis:
+            self.outcome = self.outcome_model(OutcomeChoice(None, options.analysis, options.family))
+            check_model(self.outcome, everything)
+
+    def outcome_model(self, choice: OutcomeChoice) -> OutcomeModel:
+        rows = min(len(part.matrix.values) for part in self.parts)
+        return outcome_model(choice, self.table.names, self.read, self._everything, rows)
+
+    def set_outcome_model(self, choice: OutcomeChoice) -> None:
+        """Go on with this choice, which the options then carry to workers and to further iterations."""
+        self.options = replace(self.options, analysis=choice)
+        self.settings = self._settings_for(choice.formula)
+        self.outcome = self.outcome_model(choice) if choice.formula else None
+
+    def _settings_for(self, formula: str | None) -> Settings:
+        settings = resolve(replace(self.options, analysis=formula, family="gaussian"))
+        # A lone column's predictors never change.
+        is_lone = not formula and self.options.maxit is None and len(self._everything.visit_sequence) == 1
+        return replace(settings, maxit=1) if is_lone else settings
 
     def _take_clusters(self, options: Options) -> Options:
         """Settle `cluster` and `time`, and give the options that the rest of the setup goes by."""
@@ -82,7 +112,7 @@ class Setup:
         if self.roles.cluster is None:
             return options
         self._excluded.add(self.roles.cluster)
-        if options.analysis is not None:  # Its model takes rows for independent.
+        if options.analysis:  # Its model takes rows for independent.
             self.options = options = replace(self.options, analysis=None, family="gaussian")
             self.settings = resolve(options)
         self.matrix, options = without_id(self.table, self.matrix, options, self.roles.cluster)

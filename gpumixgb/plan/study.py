@@ -97,7 +97,7 @@ class Study:
         options, index_of = self._options, self._matrix.index_of
         if self._settings.kind is not MethodKind.OUT_OF_BAG or self._settings.pmm_type is None:
             return Dependence()
-        if self._is_plain or options.analysis is not None or options.predictors is not None:
+        if self._is_plain or options.predictors is not None:
             return Dependence()
         ruled = set(in_where)
         for option in "bounds", "delta", "nrounds":

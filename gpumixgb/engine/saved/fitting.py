@@ -36,8 +36,6 @@ def check_options(options: Options, table: Table) -> None:
     """Refuse what could not apply to new rows."""
     if reason := _NOT_KEPT.get(resolve(options).kind):
         raise InputError(f"An Imputer cannot keep method {options.method!r}: {reason}. Use `impute` for it.")
-    if options.analysis is not None:
-        raise InputError("`analysis` draws from the whole table's outcome model, so it needs `impute`.")
     where = {} if options.where is None else options.where
     if not isinstance(where, Mapping) or not all(isinstance(text, str) for text in where.values()):
         raise InputError(
@@ -73,7 +71,12 @@ class _CompletedChain(Chain):
         return {step.turn: method.fit(step) for step in steps}
 
     def sweep(
-        self, method: Fitter, iteration: int, sweep: int = 0, advance: Callable[[], None] | None = None
+        self,
+        method: Fitter,
+        iteration: int,
+        sweep: int = 0,
+        advance: Callable[[], None] | None = None,
+        shifts: bool = True,
     ) -> None:
         self.first_samplers(method)
 

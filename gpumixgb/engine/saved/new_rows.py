@@ -37,8 +37,9 @@ from gpumixgb.table.completions import Filled
 from gpumixgb.table.fill import Fill
 from gpumixgb.table.grid import Grid, typed
 
-# After random donors come a sequential start, and three sweeps with every predictor.
-_SWEEPS = 4
+# After random donors come a sequential start, and sweeps with every predictor. Draws that are weighted
+# by an outcome model move by smaller steps.
+_SWEEPS, _COMPATIBLE_SWEEPS = 4, 16
 
 
 def fill_new_rows(model: FittedModel, table: Table, device: Device, m: int) -> Filled:
@@ -206,6 +207,8 @@ def _fills(
     keys = distinct_keys(row_keys(values) if clusters is None else row_keys(values) + clusters.keys)
     bind = partial(clusters.bind, values, keys, model.seed) if clusters else None
     target_keys = [(target.index, keys[target.missing]) for target in targets]
+    is_compatible = bool(model.settings.get("outcome_model"))
+    last = _COMPATIBLE_SWEEPS if is_compatible else _SWEEPS
     for number in range(m):
         streams, start = _RowStreams(device, model.seed, number, target_keys), MarginalFill("sample")
         generators = (streams.generator(Purpose.START, turn=turn) for turn in range(len(targets)))
@@ -213,8 +216,9 @@ def _fills(
             job, streams, [start.draw(each, values, each.missing, next(generators)) for each in targets]
         )
         # A lone column's predictors never change, so only its last draw counts.
-        for iteration in range(1 if len(targets) > 1 else _SWEEPS, _SWEEPS + 1):
-            chain.sweep(_StoredSamplers(models, number, bind), iteration)
+        for iteration in range(1 if len(targets) > 1 or is_compatible else last, last + 1):
+            shifts = iteration == last or not is_compatible
+            chain.sweep(_StoredSamplers(models, number, bind), iteration, shifts=shifts)
         draws.append(chain.draws)
     for column, target in zip(models, targets, strict=True):
         drawn = [chain[target.index] for chain in draws]

@@ -17,6 +17,7 @@ import xgboost
 
 from gpumixgb.device import Device, on_gpu, to_host
 from gpumixgb.engine.saved.fitted import ColumnModels, DonorValues, FittedClusters, FittedIds, FittedModel
+from gpumixgb.methods.compatible_draws import OutcomeDraw, PredictorDraw, Proposal
 from gpumixgb.methods.constant import GroupSampler
 from gpumixgb.methods.covariance import Exchangeable, Levels
 from gpumixgb.methods.linear import LinearTerms
@@ -24,11 +25,14 @@ from gpumixgb.methods.marginal import MarginalFill
 from gpumixgb.methods.mixed import FixedTerms, MixedModel
 from gpumixgb.methods.model import LevelEffects, LinearFit, Model, Trees
 from gpumixgb.methods.multilevel import MixedSampler
+from gpumixgb.methods.noise import Noise
+from gpumixgb.methods.outcome import OutcomeModel, Parameters
 from gpumixgb.methods.regression import RegressionDraw
 from gpumixgb.methods.rules import Limits
 from gpumixgb.methods.samplers import Matching, Output, Prediction, RandomDonor, ResidualShift
 from gpumixgb.methods.serial import Serial
 from gpumixgb.methods.strata import PropensityStrata
+from gpumixgb.methods.units import ModelColumn
 from gpumixgb.plan.clusters import TimeScale
 from gpumixgb.plan.relations import Findings
 from gpumixgb.table.column import Kind
@@ -77,6 +81,16 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "linear fit": (LinearFit, _keys("terms coefficients limits")),
     "linear terms": (LinearTerms, _keys("columns codes has_gaps factors knots")),
     "level effects": (LevelEffects, _keys("column effects")),
+    "predictor draw": (PredictorDraw, _keys("index proposal outcome parameters candidates")),
+    "outcome draw": (OutcomeDraw, _keys("name outcome parameters bands donors keys")),
+    "proposal": (Proposal, _keys("model residuals edges log_spread grid low high")),
+    "outcome model": (OutcomeModel, _keys("formula family columns others derived hidden sweeps")),
+    "model column": (
+        ModelColumn,
+        _keys("index name kind sample labels origin centre scale edges listed lowest decimals"),
+    ),
+    "parameters": (Parameters, _keys("estimate beta noise centre hazard times")),
+    "noise": (Noise, _keys("sigma spread log_density")),
     "trees": (Trees, _keys("booster rounds columns")),
     "clusters": (FittedClusters, _keys("ids constant time scale")),
     "ids": (FittedIds, _keys("name values")),

@@ -1,0 +1,107 @@
+"""The search for a survival outcome whose time and event the user has not named."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.models.cox import cumulative_hazard
+from gpumixgb.models.ridge import solve_normal_equations
+from gpumixgb.plan.outcome import sample_rows
+from gpumixgb.plan.products import Sample, quoted, regress
+from gpumixgb.table.column import Kind
+from gpumixgb.table.matrix import Feature, gather
+
+# The default's bias in a Cox model is a small share of the slope, which shows only beside small errors.
+_FEWEST_ROWS = 30_000
+_SAMPLE_ROWS, _FIRST_ROWS, _FEWEST_TIMES, _MOST_TRIED = 8000, 500, 20, 3
+# Squared t statistics: the least for the event's effect, and the most that is taken for no effect.
+_CLEAR, _NOISE = 50.0, 12.0
+
+
+class Survival(NamedTuple):
+    """A Cox model, as columns of the matrix. The event is the higher of its column's values, or the lower."""
+
+    time: int
+    event: int
+    is_higher: bool
+    predictors: list[int]
+
+    def formula(self, features: Sequence[Feature], event: str) -> str:
+        predictors = " + ".join(quoted(features[index]) for index in self.predictors)
+        return f"Surv({quoted(features[self.time])}, {event}) ~ {predictors}"
+
+
+def find_survival(values: Array, features: Sequence[Feature], usable: Collection[int]) -> Survival | None:
+    """Look for a complete time and event, where incomplete columns bear on events but not on censoring.
+
+    Under a Cox model a predictor's mean is nearly linear in the event less the cumulative hazard (White and
+    Royston, 2009). The same difference for censoring then adds nothing, which it would for another pair.
+    """
+    if len(values) < _FEWEST_ROWS:
+        return None
+    xp, complete = namespace(values), [index for index in usable if not features[index].gaps]
+    ordered = xp.sort(gather(values, sample_rows(values, _FIRST_ROWS), complete), axis=1)
+    distinct, least = to_host((xp.diff(ordered, axis=1) > 0).sum(axis=1) + 1), to_host(ordered[:, 0])
+    events = [index for index, count in zip(complete, distinct, strict=True) if count == 2]
+    times = [
+        index
+        for index, count, cell in zip(complete, distinct, least, strict=True)
+        if count >= _FEWEST_TIMES and _may_be_time(features[index], cell)
+    ]
+    if not events or not times:
+        return None
+    sample = Sample.of(values, features, usable, _SAMPLE_ROWS)
+    if not sample.incomplete.any():
+        return None
+    for time, event in _likeliest_pairs(sample, times, events):
+        cells = gather(values, sample_rows(values, _SAMPLE_ROWS), [time, event]).astype("float64")
+        higher = (cells[1] == cells[1].max()).astype("float64")
+        zeros = xp.zeros(len(higher))
+        martingales = [each - cumulative_hazard(cells[0], each, zeros) for each in (1 - higher, higher)]
+        columns, statistics = _effects(sample, [time, event], xp.stack(martingales))
+        for is_higher in True, False:
+            happening, censoring = statistics[:, int(is_higher)], statistics[:, int(not is_higher)]
+            is_binary = len(xp.unique(values[:, event])) == 2 if happening.max(initial=0) > _CLEAR else False
+            if is_binary and (censoring < _NOISE + happening / 50).all():
+                return Survival(time, event, is_higher, sorted({*columns[happening > _NOISE].tolist()}))
+    return None
+
+
+def _may_be_time(feature: Feature, least: float) -> bool:
+    is_number = feature.kind in (Kind.NUMBER, Kind.INTEGER)
+    return is_number and feature.centre + feature.scale * (float(least) + 1e-5) >= 0
+
+
+def _likeliest_pairs(sample: Sample, times: list[int], events: list[int]) -> list[tuple[int, int]]:
+    """List the pairs whose two columns both go most with one incomplete column, given all the others."""
+    gram = to_host(sample.terms @ sample.terms.T).astype("float64")
+    precision = solve_normal_equations(gram, np.eye(len(gram)), 1e-4 * gram.max())
+    partial = precision**2 / np.outer(np.diag(precision), np.diag(precision)) * sample.terms.shape[1]
+    strength = dict(zip(sample.columns.tolist(), partial[:, sample.incomplete], strict=True))
+    pairs = {
+        (time, event): np.minimum(strength[time], strength[event]).max()
+        for time in times
+        for event in events
+        if time in strength and event in strength
+    }
+    return sorted((pair for pair in pairs if pairs[pair] > _NOISE), key=lambda pair: -pairs[pair])[
+        :_MOST_TRIED
+    ]
+
+
+def _effects(sample: Sample, pair: list[int], martingales: Array) -> tuple[np.ndarray, np.ndarray]:
+    """Regress each incomplete term on the martingale residuals and the complete terms, where it is known.
+
+    Give the terms' columns, and for each the two residuals' squared t statistics.
+    """
+    xp, incomplete = namespace(martingales), np.flatnonzero(sample.incomplete)
+    complete = sample.terms[xp.asarray(np.flatnonzero(~sample.incomplete & ~np.isin(sample.columns, pair)))]
+    design = xp.concatenate([xp.ones_like(sample.terms[:1]), martingales.astype("float32"), complete])
+    statistics = np.zeros((len(incomplete), 2))
+    for place, term in enumerate(incomplete.tolist()):
+        statistics[place] = regress(xp.concatenate([design, sample.terms[term][None]]) * sample.known[term])[
+            1
+        ][1:3]
+    return sample.columns[incomplete], statistics
