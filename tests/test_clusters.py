@@ -50,7 +50,7 @@ def test_dropout_that_follows_the_last_value_leaves_no_false_trend(device):
     assert np.mean([done.y[done.visit == 4].mean() for done in imp]) == pytest.approx(last, abs=0.05)
 
 
-@pytest.mark.parametrize("kind", ["number", "two values"])
+@pytest.mark.parametrize("kind", ["number", "two values", "category"])
 @pytest.mark.parametrize("time", ["visit", None])
 def test_the_intraclass_correlation_is_kept_with_uneven_and_empty_clusters(kind, time, device):
     full = panel(600, 8, icc=0.6).drop(columns="height").sample(frac=0.75, random_state=0)

@@ -1,12 +1,13 @@
 """How the residuals of a cluster's rows go together: their variance components, and draws given some of them.
 
-Residuals have a row for each response, which is the column itself or one of its classes, and a column for
+Residuals have a row for each response, the column itself or a contrast of its classes, and a column for
 each row of the table. They are zero where they are not `known`. All responses share one covariance.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +15,20 @@ from scipy.optimize import lsq_linear
 
 from gpumixgb.device import Array, namespace, to_host
 from gpumixgb.methods.clusters import Clusters
-from gpumixgb.methods.streams import draw_classes
+from gpumixgb.methods.grouping import Grouping
 
 # As a share of the variance. With less noise, the smoother would divide by rounding errors.
 LEAST_NOISE = 1e-5
 _STEP = 1e-6
+_BATCH_DIVISOR = 5
 
-Probabilities = Callable[[Array, Array], Array]
-"""Turns these rows' expected residuals into the probabilities of their classes."""
-Residuals = Callable[[Array, Array], Array]
-"""Turns these rows' classes into their residuals."""
+
+class Turn(NamedTuple):
+    """Some rows to draw next, with their residuals' `means`. The caller sets `errors` to draws less means."""
+
+    rows: Array
+    means: Array
+    errors: Array
 
 
 class Levels(NamedTuple):
@@ -79,16 +84,10 @@ class Covariance(ABC):
         """Draw every row's residual less its noise, given the known ones. `normals` has one for each row."""
 
     @abstractmethod
-    def draw_classes(
-        self,
-        clusters: Clusters,
-        known: Array,
-        residuals: Array,
-        start: Levels | None,
-        uniforms: Array,
-        link: tuple[Probabilities, Residuals],
-    ) -> Array:
-        """Draw a class for every row that is not known. `uniforms` has three rows of random numbers."""
+    def in_turn(
+        self, clusters: Clusters, known: Array, residuals: Array, start: Levels | None
+    ) -> Iterator[Turn]:
+        """Go through the unknown rows, each given the known ones and those that were drawn before it."""
 
     def improved(self, clusters: Clusters, known: Array, residuals: Array, weights: Array) -> "Covariance":
         """Take one step of Fisher scoring, within the parameters' limits."""
@@ -164,19 +163,21 @@ class Exchangeable(Covariance):
         grouping, (means, variances, _) = clusters.grouping, self.levels(clusters, known, residuals, start)
         return (means[0] + variances**0.5 * normals[grouping.examples])[grouping.codes]
 
-    def draw_classes(
-        self,
-        clusters: Clusters,
-        known: Array,
-        residuals: Array,
-        start: Levels | None,
-        uniforms: Array,
-        link: tuple[Probabilities, Residuals],
-    ) -> Array:
+    def in_turn(
+        self, clusters: Clusters, known: Array, residuals: Array, start: Levels | None
+    ) -> Iterator[Turn]:
         xp, grouping = namespace(residuals), clusters.grouping
         means, variances, _ = self.levels(clusters, known, residuals, start)
-        # Some rows share one random number, so that any two are as correlated as the level's uncertainty
-        # makes them, while each keeps its own probabilities.
-        shares = uniforms[0] ** 2 < (variances / (variances + self.parameters[0]))[grouping.codes]
-        chosen = xp.where(shares, uniforms[1][grouping.examples][grouping.codes], uniforms[2])
-        return draw_classes(link[0](xp.arange(len(known)), means[:, grouping.codes]), chosen)
+        gaps = xp.flatnonzero(~known)
+        places = Clusters(Grouping(grouping.codes[gaps], grouping.count)).places
+        # A cluster's first gaps come one at a time. Later ones say less about its level, and come in batches.
+        ends, longest = [0], int(places.max()) + 1 if len(gaps) else 0
+        while ends[-1] < longest:
+            ends.append(ends[-1] + max(ends[-1] // _BATCH_DIVISOR, 1))
+        order = xp.argsort(places, kind="stable")
+        for first, last in pairwise(to_host(xp.searchsorted(places[order], xp.asarray(ends))).tolist()):
+            rows = gaps[order[first:last]]
+            batch = Grouping(grouping.codes[rows], grouping.count)
+            yield (turn := Turn(rows, means[:, batch.codes], xp.empty((len(means), len(rows)))))
+            gains = variances / (self.parameters[0] + batch.sizes * variances)
+            means, variances = means + gains * batch.sums(turn.errors), gains * self.parameters[0]

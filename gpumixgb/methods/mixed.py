@@ -106,16 +106,24 @@ class MixedModel:
         fixed = self.fixed.predict(values, clusters, coefficients := to_host(self.coefficients))
         return fixed if predictions is None else fixed + float(coefficients[-1, 0]) * predictions
 
-    def resampled(self, sample: Sample, generator: Any | None) -> "MixedModel":
-        """Fit again with a random weight for each cluster: the Bayesian bootstrap of Rubin (1981)."""
-        xp, count, design = namespace(sample.rows), sample.clusters.grouping.count, self.fixed.design(sample)
-        weights = xp.ones(count) if generator is None else -xp.log1p(-generator.random(count))
-        weights = weights / weights.mean()
+    def by_means(self, values: Array, clusters: Clusters) -> Array:
+        """Compute, for each cluster, the part of the prediction that comes from its means."""
+        is_mean, coefficients = np.array(self.fixed.forms) == _MEAN, to_host(self.coefficients)
+        if not is_mean.any():
+            return namespace(values).zeros((coefficients.shape[1], clusters.grouping.count), "float32")
+        predictions = self.fixed.only(is_mean).predict(
+            values, clusters, coefficients[: len(is_mean)][is_mean]
+        )
+        return predictions[:, clusters.grouping.examples]
+
+    def refit(self, sample: Sample, weights: Array) -> "MixedModel":
+        """Fit a like sample, with a weight for each cluster, by one step from this fit."""
+        design = self.fixed.design(sample)
         model = self._regress(sample, design, weights)[0]
         covariance = self.covariance.improved(*model._left(sample, design), weights)
-        return replace(model, covariance=covariance)._regress(sample, design, weights)[0].unbiased()
+        return replace(model, covariance=covariance)._regress(sample, design, weights)[0]._inflated()
 
-    def unbiased(self) -> "MixedModel":
+    def _inflated(self) -> "MixedModel":
         parameters = np.array(self.covariance.parameters)
         parameters[:4] *= self.inflation[0]
         parameters[1] *= self.inflation[1]
@@ -154,8 +162,8 @@ class MixedModel:
         return model, least
 
 
-def choose_mixed_model(sample: Sample, terms: LinearTerms) -> MixedModel:
-    """Choose the fixed terms and the family of covariances, and fit them."""
+def choose_mixed_model(sample: Sample, terms: LinearTerms, family: type[Covariance] | None) -> MixedModel:
+    """Choose the fixed terms, and the family of covariances unless it is given, and fit them."""
     xp, clusters = namespace(sample.rows), sample.clusters
     rows, groups = int(sample.known.sum()), int((clusters.grouping.sums(sample.known) > 0).sum())
     fixed, standing, is_between = _candidate_terms(sample, terms, rows, groups)
@@ -167,13 +175,13 @@ def choose_mixed_model(sample: Sample, terms: LinearTerms) -> MixedModel:
     model = MixedModel(fixed, Exchangeable((variance / 2, variance / 2)), np.zeros(0), penalties)
     model, deviance = model._maximised(sample, design, _MOST_STEPS)
 
-    if clusters.times is not None and (lag := _typical_lag(clusters)):
+    if clusters.times is not None and family is not Exchangeable and (lag := _typical_lag(clusters)):
         noise, level = model.covariance.parameters
         start = Serial((0.6 * noise, 0.8 * level + 0.01 * noise, 0.05 * noise, 0.6 * noise, 0.0, 0.6), lag)
         serial, serial_deviance = replace(model, covariance=start)._maximised(sample, design, _MOST_STEPS)
         is_long = len(clusters.series.clusters) > clusters.grouping.count
         # Where the rows are too few to tell, the wider family carries that doubt into the imputations.
-        if deviance - serial_deviance > _CLEAR_GAIN or (rows < _DECISIVE_ROWS and not is_long):
+        if family or deviance - serial_deviance > _CLEAR_GAIN or (rows < _DECISIVE_ROWS and not is_long):
             model = serial
 
     weights = xp.ones(clusters.grouping.count)

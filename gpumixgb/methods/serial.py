@@ -4,7 +4,7 @@ A row's residual is its cluster's level, plus the cluster's slope times the time
 correlation decays with time, plus noise (Diggle, 1988). The first three make the filter's state.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,8 +12,7 @@ import numpy as np
 
 from gpumixgb.device import Array, namespace
 from gpumixgb.methods.clusters import Clusters, Series
-from gpumixgb.methods.covariance import LEAST_NOISE, Covariance, Innovations, Levels, Probabilities, Residuals
-from gpumixgb.methods.streams import draw_classes
+from gpumixgb.methods.covariance import LEAST_NOISE, Covariance, Innovations, Levels, Turn
 
 
 class _Filtered(NamedTuple):
@@ -92,18 +91,13 @@ class Serial(Covariance):
         end = self._filter(clusters.series, known, residuals, start).end
         return Levels(*(part[..., clusters.series.latest] for part in end))  # type: ignore[index]
 
-    def _draw_backward(
-        self,
-        series: Series,
-        filtered: _Filtered,
-        drawn: Array,
-        noise: float,
-        draw: Callable[[slice, Array, Array], Array],
-    ) -> None:
+    def _backward(
+        self, series: Series, filtered: _Filtered, drawn: Array, noise: float
+    ) -> Iterator[tuple[Turn, Array]]:
         """Visit the places from last to first, as de Jong and Shephard's (1995) simulation smoother does.
 
-        `draw` gets the mean and variance of each one's state plus this much noise, given all known rows and
-        all later draws. It returns its draw less that mean, which counts at the places marked as `drawn`.
+        Each turn has the mean of the state plus this much noise, given all known rows and all later draws,
+        and comes with its variance. Its errors count at the places that are marked as `drawn`.
         """
         xp, count = namespace(drawn), series.steps[0].stop
         scores, precisions = xp.zeros((3, len(filtered.errors), count)), xp.zeros((3, 3, count))
@@ -123,8 +117,9 @@ class Serial(Covariance):
             mean = filtered.predictions[:, step] + (covariance[:, None] * score).sum(axis=0)
             variance = filtered.variances[step] - self.parameters[0] - (pulled * covariance).sum(axis=0)
             variance = xp.maximum(variance, 0) + noise
+            yield (turn := Turn(series.rows[step], mean, xp.empty_like(mean))), variance
             direction = (loading - pulled) * drawn[step]
-            score += direction[:, None] * (draw(step, mean, variance) / variance)
+            score += direction[:, None] * (turn.errors / variance)
             precision += direction[:, None] * (direction / variance)
 
             score[2] *= filtered.decays[step]
@@ -137,34 +132,19 @@ class Serial(Covariance):
         xp, series = namespace(residuals), clusters.series
         effects = xp.empty(len(known))
 
-        def draw(step: slice, mean: Array, variance: Array) -> Array:
-            deviation = xp.sqrt(variance) * normals[series.rows[step]]
-            effects[series.rows[step]] = mean[0] + deviation
-            return deviation
-
-        filtered = self._filter(series, known, residuals, start)
-        self._draw_backward(series, filtered, xp.ones_like(known), 0.01 * self.parameters[0], draw)
+        filtered, jitter = self._filter(series, known, residuals, start), 0.01 * self.parameters[0]
+        for turn, variance in self._backward(series, filtered, xp.ones_like(known), jitter):
+            turn.errors[0] = xp.sqrt(variance) * normals[turn.rows]
+            effects[turn.rows] = turn.means[0] + turn.errors[0]
         return effects
 
-    def draw_classes(
-        self,
-        clusters: Clusters,
-        known: Array,
-        residuals: Array,
-        start: Levels | None,
-        uniforms: Array,
-        link: tuple[Probabilities, Residuals],
-    ) -> Array:
-        series, classes = clusters.series, namespace(residuals).empty(len(known), dtype="int64")
-
-        def draw(step: slice, mean: Array, variance: Array) -> Array:
-            rows = series.rows[step]
-            classes[rows] = drawn = draw_classes(link[0](rows, mean), uniforms[0][rows])
-            return link[1](rows, drawn) - mean
-
-        filtered = self._filter(series, known, residuals, start)
-        self._draw_backward(series, filtered, ~filtered.known, self.parameters[0], draw)
-        return classes
+    def in_turn(
+        self, clusters: Clusters, known: Array, residuals: Array, start: Levels | None
+    ) -> Iterator[Turn]:
+        filtered = self._filter(clusters.series, known, residuals, start)
+        return (
+            turn for turn, _ in self._backward(clusters.series, filtered, ~filtered.known, self.parameters[0])
+        )
 
 
 def _observe(state: Array, time: Array) -> Array:

@@ -105,7 +105,7 @@ class NewClusters:
         salt = seed, Purpose.NEW_CLUSTERS, chain, step.iteration, step.target.index
         if isinstance(sampler, MixedSampler):
             places = self._groups[None][1]
-            return sampler.given(step.values, column, self._clusters, places, RowGenerator(keys, salt))
+            return sampler.bind(step.values, column, self._clusters, places, RowGenerator(keys, salt))
         if not isinstance(sampler, GroupSampler):
             return sampler
         grouping, places = self._groups[sampler.second_id]

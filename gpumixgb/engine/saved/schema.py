@@ -28,6 +28,7 @@ from gpumixgb.methods.multilevel import MixedSampler
 from gpumixgb.methods.noise import Noise
 from gpumixgb.methods.outcome import OutcomeModel, Parameters
 from gpumixgb.methods.regression import RegressionDraw
+from gpumixgb.methods.residuals import Memory, ResidualModel
 from gpumixgb.methods.rules import Limits
 from gpumixgb.methods.samplers import Matching, Output, Prediction, RandomDonor, ResidualShift
 from gpumixgb.methods.serial import Serial
@@ -96,7 +97,9 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "ids": (FittedIds, _keys("name values")),
     "time scale": (TimeScale, _keys("labels centre scale")),
     "group sampler": (GroupSampler, _keys("known sampler donors class_starts coded second_id")),
-    "mixed sampler": (MixedSampler, _keys("model mixed levels sampler cells labels likeliest")),
+    "mixed sampler": (MixedSampler, _keys("model residual memories sampler cells labels likeliest")),
+    "residual model": (ResidualModel, _keys("contrasts loadings models")),
+    "memory": (Memory, _keys("levels sizes by_means")),
     "mixed model": (MixedModel, _keys("fixed covariance coefficients")),
     "fixed terms": (FixedTerms, _keys("terms knots forms sources")),
     "exchangeable": (Exchangeable, _keys("parameters")),
