@@ -20,7 +20,7 @@ from gpumixgb.models.ridge import AMPLE_ROWS
 # from the last number on are its products with a function that peaks at one knot of the time.
 _ITSELF, _MEAN, _EARLIER, _LATER, _TREND, _KNOTS = range(6)
 _MOST_VISITS, _QUANTILE_KNOTS = 12, 5
-_MOST_TERMS, _CLUSTERS_PER_TERM = 200, 5
+_MOST_TERMS, _CLUSTERS_PER_TERM = 120, 5
 # A sample with so many rows shows any term or component that matters, and the others are dropped for speed.
 _DECISIVE_ROWS = 5000
 _MOST_STEPS, _LEAST_GAIN, _CLEAR_GAIN = 15, 0.05, 16.0
@@ -29,7 +29,7 @@ _MOST_STEPS, _LEAST_GAIN, _CLEAR_GAIN = 15, 0.05, 16.0
 class Sample(NamedTuple):
     """Whole clusters to fit to: their `rows` of the matrix, and for those the arrays that follow.
 
-    `predictions` are the row-by-row model's, for a number. They are a term too, so that they can be shrunk.
+    `predictions` are the row-by-row model's, a row for each residual. They are terms too, so that they can be shrunk.
     """
 
     values: Array
@@ -37,7 +37,7 @@ class Sample(NamedTuple):
     clusters: Clusters
     known: Array
     residuals: Array
-    predictions: Array | None
+    predictions: Array
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,13 @@ class FixedTerms:
         return columns * xp.interp(clusters.times, xp.asarray(self.knots), xp.asarray(peak))
 
     def design(self, sample: Sample) -> Array:
-        """Stack the terms, in ascending order of form, and any predictions. Unknown rows are zero."""
+        """Stack the terms, in ascending order of form, and the predictions. Unknown rows are zero."""
         xp, main = namespace(sample.rows), self.terms.design(sample.values, sample.rows)
         blocks = [
             self._form(form, main[xp.asarray(self.sources)[xp.asarray(self.forms) == form]], sample.clusters)
             for form in sorted(set(self.forms))
         ]
-        extra = [] if sample.predictions is None else [sample.predictions[None]]
-        return xp.concatenate([*blocks, *extra], dtype="float64") * sample.known
+        return xp.concatenate([*blocks, sample.predictions], dtype="float64") * sample.known
 
     def predict(self, values: Array, clusters: Clusters, coefficients: np.ndarray) -> Array:
         """Multiply all rows' terms by coefficients, which have a column for each response."""
@@ -91,7 +90,7 @@ class FixedTerms:
 
 @dataclass(frozen=True)
 class MixedModel:
-    """A fit. `coefficients` has a row for each fixed term, and one more for any predictions.
+    """A fit. `coefficients` has a row for each fixed term, and then for each of the predictions.
 
     `penalties` steady the terms. `inflation` makes up for the variance that fitting them takes away.
     """
@@ -102,9 +101,11 @@ class MixedModel:
     penalties: Any = None
     inflation: tuple[float, float] = (1.0, 1.0)
 
-    def predict(self, values: Array, clusters: Clusters, predictions: Array | None) -> Array:
+    def predict(self, values: Array, clusters: Clusters, predictions: Array) -> Array:
         fixed = self.fixed.predict(values, clusters, coefficients := to_host(self.coefficients))
-        return fixed if predictions is None else fixed + float(coefficients[-1, 0]) * predictions
+        return (
+            fixed + namespace(fixed).asarray(coefficients[-len(predictions) :].T, fixed.dtype) @ predictions
+        )
 
     def by_means(self, values: Array, clusters: Clusters) -> Array:
         """Compute, for each cluster, the part of the prediction that comes from its means."""
@@ -142,14 +143,15 @@ class MixedModel:
         coefficients = inverse @ gram[:width, width:]
         return replace(self, coefficients=coefficients), (coefficients**2).max(axis=1) / np.diag(inverse)
 
-    def _maximised(self, sample: Sample, design: Array, steps: int) -> tuple["MixedModel", float]:
+    def _maximised(self, sample: Sample, design: Array) -> tuple["MixedModel", float]:
         """Climb the likelihood from this fit, and give the deviance too."""
         weights = namespace(design).ones(sample.clusters.grouping.count)
         model, least = self, np.inf
-        for _ in range(steps):
-            model = model._regress(sample, design, weights)[0]
-            left, before = model._left(sample, design), model.covariance
-            if least == np.inf:
+        for step in range(_MOST_STEPS):
+            before = model.covariance
+            if not step % 2:  # The coefficients move little, and cost most.
+                model = model._regress(sample, design, weights)[0]
+                left = model._left(sample, design)
                 least = float(before.innovations(*left, weights).deviance())
             aim = np.array(before.improved(*left, weights).parameters)
             for share in 1, 0.3, 0.1:
@@ -167,33 +169,42 @@ def choose_mixed_model(sample: Sample, terms: LinearTerms, family: type[Covarian
     xp, clusters = namespace(sample.rows), sample.clusters
     rows, groups = int(sample.known.sum()), int((clusters.grouping.sums(sample.known) > 0).sum())
     fixed, standing, is_between = _candidate_terms(sample, terms, rows, groups)
-    design, extra = fixed.design(sample), [True] * (sample.predictions is not None)
+    design = fixed.design(sample)
     variance = float((sample.residuals**2).sum()) / len(sample.residuals) / max(rows, 1) + 1e-9
     # A coefficient of one residual SD for an SD of its term is large, and the more so among many terms.
     penalties = (to_host((design**2).sum(axis=1)) / max(rows, 1) + 1e-6) / variance
     penalties *= max(AMPLE_ROWS * len(design) / max(rows, 1), 1) ** 2
     model = MixedModel(fixed, Exchangeable((variance / 2, variance / 2)), np.zeros(0), penalties)
-    model, deviance = model._maximised(sample, design, _MOST_STEPS)
+    model, deviance = model._maximised(sample, design)
+
+    def screened(model: MixedModel, kept: np.ndarray) -> tuple[MixedModel, np.ndarray]:
+        """Drop the tested terms that show no effect. `kept` has the places of the model's among all."""
+        strength = model._regress(sample, design[xp.asarray(kept)], weights)[1]
+        stays = strength > least_strength[kept]
+        fewer = model.fixed.only(stays[: len(model.fixed.forms)])
+        return replace(model, fixed=fewer, penalties=model.penalties[stays]), kept[stays]
+
+    least_strength = np.where(standing, -1, np.where(np.isin(fixed.forms, (_ITSELF, _MEAN)), 2, 9))
+    least_strength = np.append(least_strength, np.full(len(sample.predictions), -1))
+    weights = xp.ones(clusters.grouping.count)
+    model, kept = screened(model, np.arange(len(design)))
+    if len(kept) < len(design):
+        model, deviance = model._maximised(sample, design[xp.asarray(kept)])
 
     if clusters.times is not None and family is not Exchangeable and (lag := _typical_lag(clusters)):
         noise, level = model.covariance.parameters
         start = Serial((0.6 * noise, 0.8 * level + 0.01 * noise, 0.05 * noise, 0.6 * noise, 0.0, 0.6), lag)
-        serial, serial_deviance = replace(model, covariance=start)._maximised(sample, design, _MOST_STEPS)
+        serial, serial_deviance = replace(model, covariance=start)._maximised(
+            sample, design[xp.asarray(kept)]
+        )
         is_long = len(clusters.series.clusters) > clusters.grouping.count
         # Where the rows are too few to tell, the wider family carries that doubt into the imputations.
         if family or deviance - serial_deviance > _CLEAR_GAIN or (rows < _DECISIVE_ROWS and not is_long):
-            model = serial
+            model, kept = screened(serial, kept)
 
-    weights = xp.ones(clusters.grouping.count)
-    strength = model._regress(sample, design, weights)[1][: len(standing)]
-    kept = standing | (strength > np.where(np.isin(fixed.forms, (_ITSELF, _MEAN)), 2, 9))
-    if rows >= _DECISIVE_ROWS:
-        kept &= (strength > 2) | ~np.isin(fixed.forms, (_EARLIER, _LATER))
-    used = np.flatnonzero([*kept, *extra])
-    between = min(int((is_between & kept).sum()), groups // 2)
-    inflation = max(rows, 1) / max(rows - len(used), rows / 2, 1), max(groups, 1) / max(groups - between, 1)
-    model = replace(model, fixed=fixed.only(kept), penalties=penalties[used], inflation=inflation)
-    return model._regress(sample, design[xp.asarray(used)], weights)[0]
+    between = min(int(is_between[kept[kept < len(is_between)]].sum()), groups // 2)
+    inflation = max(rows, 1) / max(rows - len(kept), rows / 2, 1), max(groups, 1) / max(groups - between, 1)
+    return replace(model, inflation=inflation)._regress(sample, design[xp.asarray(kept)], weights)[0]
 
 
 def _typical_lag(clusters: Clusters) -> float:

@@ -20,7 +20,7 @@ from gpumixgb.methods.samplers import Matching, Output, Prediction, thinned
 from gpumixgb.methods.selection import fit_log_spread
 from gpumixgb.methods.tuning import Tuning, tune
 
-_PILOT_ROWS = 10_000
+_PILOT_ROWS, _ROUGH_ROWS = 10_000, 2000
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,14 @@ class MixedSampler:
         """
         xp, classes = namespace(values), 0 if self.sampler else len(self.residual.loadings)
         labels = xp.where(xp.isnan(column), xp.nan, xp.interp(xp.nan_to_num(column), self.cells, self.labels))
-        fit = RowFit.of(self.model, values, clusters, xp.rint(labels) if classes else labels, classes)
+        fit = RowFit.of(
+            self.model,
+            values,
+            clusters,
+            xp.rint(labels) if classes else labels,
+            classes,
+            self.residual.flattening,
+        )
         memories = [
             memory.of_clusters(places, model.covariance.prior(values, 1))
             for model, memory in zip(self.residual.models, self.memories, strict=True)
@@ -113,8 +120,11 @@ class Multilevel(OutOfBag):
         tuning = self._tunings[key]
         if tuning.model is None or tuning.is_determined:
             return
-        fit, terms = self._row_fit(step, tuning, tuning.model), tuning.terms.main
-        self._mixed[key] = mixed = ResidualModel.choose(fit.sample(_PILOT_ROWS, step.generator), terms)
+        fit, terms = self._row_fit(step, tuning, tuning.model, 1.0), tuning.terms.main
+        if (flattening := fit.best_flattening()) > 1:
+            fit = self._row_fit(step, tuning, tuning.model, flattening)
+        sample = fit.sample(_PILOT_ROWS if thorough else _ROUGH_ROWS, step.generator)
+        self._mixed[key] = mixed = ResidualModel.choose(sample, terms, flattening)
         if tuning.log_spread is not None:  # Donors lend their noise alone, so it is that whose size matters.
             donors = tuning.split.held_out[: 5 * _PILOT_ROWS]
             rows = step.target.observed[donors]
@@ -132,28 +142,52 @@ class Multilevel(OutOfBag):
             return super().fit(step)
         training, donors = self._split(step, tuning)
         model = self.fit_model(step, tuning, training)
-        fit, output = self._row_fit(step, tuning, model), output_for(target, settings)
-        mixed, likeliest = self._refit(step, tuning, fit), output is Output.LIKELIEST_CLASS
+        mixed, output = self._mixed[target.index, step.excluded_predictors], output_for(target, settings)
+        fit = self._row_fit(step, tuning, model, mixed.flattening)
+        mixed, likeliest = self._refit(step, tuning, mixed, fit), output is Output.LIKELIEST_CLASS
         sampler: Matching | Prediction | None = None
         if not target.classes:
             drawn = Lookup([], mixed.draw_predictions(fit, None, step.generator))
-            sampler = (
-                Prediction(drawn, output) if output else self._matching(step, tuning, drawn, drawn, donors)
-            )
+            sampler = Prediction(drawn, output) if output else self._match(step, tuning, drawn, donors)
         if not self.context.for_new_rows:
             return sampler or JointClasses(fit, mixed, None, step.generator, likeliest)
         sampler = sampler and replace(sampler, model=model)
         return MixedSampler(model, mixed, mixed.memories(fit), sampler, *_scale(target, tuning), likeliest)
 
-    def _row_fit(self, step: Step, tuning: Tuning, model: Model) -> RowFit:
+    def _match(self, step: Step, tuning: Tuning, drawn: Model, donors: Array) -> Matching:
+        """Take residuals from held-out donors, but values from all: a cluster's own may be the only near ones."""
+        xp, target = namespace(donors), step.target
+        everyone = xp.arange(len(target.observed))
+        matching = self._matching(step, tuning, drawn, drawn, everyone if target.feature.levels else donors)
+        if (shift := matching.shift) is None:
+            return matching
+        if self.context.for_new_rows:
+            everyone = xp.unique(xp.concatenate([matching.donors, thinned(everyone, True)]))
+        places = xp.searchsorted(everyone, matching.donors) if self.context.for_new_rows else matching.donors
+
+        def widened(of_donors: Array) -> Array:
+            wide = xp.zeros(len(everyone), of_donors.dtype)
+            wide[places] = of_donors
+            return wide
+
+        spreads = None if shift.donor_spreads is None else widened(shift.donor_spreads)
+        shift = replace(
+            shift,
+            labels=tuning.labels[everyone],
+            predictions=widened(shift.predictions),
+            donor_spreads=spreads,
+        )
+        return replace(matching, donors=everyone, order=places[matching.order], shift=shift)
+
+    def _row_fit(self, step: Step, tuning: Tuning, model: Model, flattening: float) -> RowFit:
         xp = namespace(step.values)
         labels = xp.full(len(step.values), xp.nan, dtype="float32")
         labels[step.target.observed] = tuning.labels
-        return RowFit.of(model, step.values, self._clusters, labels, step.target.classes)
+        return RowFit.of(model, step.values, self._clusters, labels, step.target.classes, flattening)
 
-    def _refit(self, step: Step, tuning: Tuning, fit: RowFit) -> ResidualModel:
+    def _refit(self, step: Step, tuning: Tuning, mixed: ResidualModel, fit: RowFit) -> ResidualModel:
         """Fit the pilot's mixed model to a resample of the clusters."""
-        mixed, rows = self._mixed[step.target.index, step.excluded_predictors], len(step.values)
+        rows = len(step.values)
         if not self.settings.bootstrap:
             return mixed.resampled(fit.sample(rows, step.generator), None)
         if rows <= 2 * _PILOT_ROWS:

@@ -18,6 +18,9 @@ from gpumixgb.models.softmax import class_probabilities
 # A class's residual is divided by its SD, but by no less than this, so that one surprise cannot dominate.
 _LEAST_SD = 0.1
 _MOST_MODELS = 3
+# A class that goes on from row to row owes little to each row's probabilities. So where residuals are more
+# correlated than the first number, the second makes them alike in scale for all but the rarest.
+_PERSISTENT, _FLATTENING = 0.4, 5.0
 
 
 @dataclass(frozen=True)
@@ -35,8 +38,10 @@ class RowFit:
     sds: Array | None
 
     @classmethod
-    def of(cls, model: Model, values: Array, clusters: Clusters, labels: Array, classes: int) -> "RowFit":
-        """Apply a model. `labels` has each row's, or a gap."""
+    def of(
+        cls, model: Model, values: Array, clusters: Clusters, labels: Array, classes: int, flattening: float
+    ) -> "RowFit":
+        """Apply a model. `labels` has each row's, or a gap. `flattening` multiplies the SDs, up to their limit."""
         xp = namespace(values)
         known, margins = ~xp.isnan(labels), model.predict(values, xp.arange(len(values)))
         if not classes:
@@ -44,17 +49,21 @@ class RowFit:
                 values, clusters, known, margins[None], xp.where(known, labels - margins, 0)[None], None
             )
         expected = class_probabilities(margins)
-        sds = xp.sqrt(expected * (1 - expected))
+        sds = xp.minimum(flattening * xp.sqrt(expected * (1 - expected)), 0.5)
         residuals = (indicators(labels, classes) - expected) / xp.maximum(sds, _LEAST_SD) * known
         return cls(values, clusters, known, expected, residuals, sds)
 
-    @property
-    def predictions(self) -> Array | None:
-        return self.expected[0] if self.sds is None else None
+    def best_flattening(self) -> float:
+        xp, earlier = namespace(self.known), self.clusters.neighbours[0]
+        if self.sds is None:
+            return 1.0
+        paired = self.residuals * (self.known[earlier] & (earlier != xp.arange(len(earlier))))
+        is_persistent = (paired * self.residuals[:, earlier]).sum() > _PERSISTENT * (paired**2).sum()
+        return _FLATTENING if bool(is_persistent) else 1.0
 
     def sample(self, most: int, generator: Any) -> Sample:
         rows, clusters = self.clusters.sample(most, generator)
-        predictions = None if self.predictions is None else self.predictions[rows]
+        predictions = self.expected.take(rows, axis=1)
         residuals = self.residuals.take(rows, axis=1).astype("float64")
         return Sample(self.values, rows, clusters, self.known[rows], residuals, predictions)
 
@@ -87,14 +96,15 @@ class ResidualModel:
     contrasts: Array
     loadings: Array
     models: list[MixedModel]
+    flattening: float
 
     @classmethod
-    def choose(cls, sample: Sample, terms: LinearTerms) -> "ResidualModel":
+    def choose(cls, sample: Sample, terms: LinearTerms, flattening: float) -> "ResidualModel":
         contrasts, loadings = map(namespace(sample.rows).asarray, _contrasts(sample))
-        model = cls(contrasts, loadings, [])
-        for part in model._parts(sample.residuals):
+        model = cls(contrasts, loadings, [], flattening)
+        for part in model._samples(sample):
             family = type(model.models[0].covariance) if model.models else None
-            model.models.append(choose_mixed_model(sample._replace(residuals=part), terms, family))
+            model.models.append(choose_mixed_model(part, terms, family))
         return model
 
     def _parts(self, residuals: Array) -> list[Array]:
@@ -103,13 +113,17 @@ class ResidualModel:
         last = min(len(contrasts), _MOST_MODELS) - 1
         return [*(contrasts[place : place + 1] for place in range(last)), contrasts[last:]]
 
+    def _samples(self, sample: Sample) -> list[Sample]:
+        pairs = zip(self._parts(sample.residuals), self._parts(sample.predictions), strict=True)
+        return [sample._replace(residuals=left, predictions=predicted) for left, predicted in pairs]
+
     def resampled(self, sample: Sample, generator: Any | None) -> "ResidualModel":
         """Fit again, with a random weight for each cluster if there is a generator (Rubin, 1981)."""
         xp, count = namespace(sample.rows), sample.clusters.grouping.count
         weights = xp.ones(count) if generator is None else -xp.log1p(-generator.random(count))
         models = [
-            model.refit(sample._replace(residuals=part), weights / weights.mean())
-            for model, part in zip(self.models, self._parts(sample.residuals), strict=True)
+            model.refit(part, weights / weights.mean())
+            for model, part in zip(self.models, self._samples(sample), strict=True)
         ]
         return replace(self, models=models)
 
@@ -117,9 +131,9 @@ class ResidualModel:
         self, fit: RowFit, memories: Sequence[Memory] | None
     ) -> Iterator[tuple[MixedModel, Array, tuple[Clusters, Array, Array, Levels | None]]]:
         """Give each model with its fixed part for all rows, and the arguments for its covariance."""
-        grouping = fit.clusters.grouping
+        grouping, predictions = fit.clusters.grouping, self._parts(fit.expected)
         for place, (model, part) in enumerate(zip(self.models, self._parts(fit.residuals), strict=True)):
-            fixed, start = model.predict(fit.values, fit.clusters, fit.predictions), None
+            fixed, start = model.predict(fit.values, fit.clusters, predictions[place]), None
             if memories:  # A cluster's means are those of its old rows and its new ones together.
                 start, sizes, by_means = memories[place]
                 change = (
@@ -163,7 +177,7 @@ class ResidualModel:
             rows = turns[0].rows
             means = xp.concatenate([turn.means for turn in turns]) + fixed[:, rows]
             expected, sds = fit.expected[:, rows], fit.sds[:, rows]
-            shares = xp.maximum(expected + sds * (self.loadings @ means), 1e-12)
+            shares = _nearest_shares(expected + sds * (self.loadings @ means))
             classes[rows] = drawn = (
                 shares.argmax(axis=0) if uniforms is None else draw_classes(shares, uniforms[rows])
             )
@@ -174,6 +188,13 @@ class ResidualModel:
             for turn, end in zip(turns, ends, strict=True):
                 turn.errors[...] = errors[end - len(turn.means) : end]
         return classes
+
+
+def _nearest_shares(shares: Array) -> Array:
+    """Find the nearest probabilities, by taking one amount from all classes that stay above zero."""
+    xp = namespace(shares)
+    excess = xp.cumsum(-xp.sort(-shares, axis=0), axis=0) - 1
+    return xp.maximum(shares - (excess / xp.arange(1, len(shares) + 1)[:, None]).max(axis=0), 0)
 
 
 def _contrasts(sample: Sample) -> tuple[np.ndarray, np.ndarray]:

@@ -98,7 +98,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "time scale": (TimeScale, _keys("labels centre scale")),
     "group sampler": (GroupSampler, _keys("known sampler donors class_starts coded second_id")),
     "mixed sampler": (MixedSampler, _keys("model residual memories sampler cells labels likeliest")),
-    "residual model": (ResidualModel, _keys("contrasts loadings models")),
+    "residual model": (ResidualModel, _keys("contrasts loadings models flattening")),
     "memory": (Memory, _keys("levels sizes by_means")),
     "mixed model": (MixedModel, _keys("fixed covariance coefficients")),
     "fixed terms": (FixedTerms, _keys("terms knots forms sources")),
