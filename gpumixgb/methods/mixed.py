@@ -117,10 +117,12 @@ class MixedModel:
         )
         return predictions[:, clusters.grouping.examples]
 
-    def refit(self, sample: Sample, weights: Array) -> "MixedModel":
-        """Fit a like sample, with a weight for each cluster, by one step from this fit."""
+    def refit(self, sample: Sample, weights: Array, is_rough: bool) -> "MixedModel":
+        """Fit a like sample with weighted clusters, by one step from here. A rough fit keeps the covariance."""
         design = self.fixed.design(sample)
         model = self._regress(sample, design, weights)[0]
+        if is_rough:
+            return model._inflated()
         covariance = self.covariance.improved(*model._left(sample, design), weights)
         return replace(model, covariance=covariance)._regress(sample, design, weights)[0]._inflated()
 

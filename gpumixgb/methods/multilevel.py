@@ -159,7 +159,7 @@ class Multilevel(OutOfBag):
         xp, target = namespace(donors), step.target
         everyone = xp.arange(len(target.observed))
         matching = self._matching(step, tuning, drawn, drawn, everyone if target.feature.levels else donors)
-        if (shift := matching.shift) is None:
+        if (shift := matching.shift) is None or target.has_sparse_donors:
             return matching
         if self.context.for_new_rows:
             everyone = xp.unique(xp.concatenate([matching.donors, thinned(everyone, True)]))
@@ -188,15 +188,16 @@ class Multilevel(OutOfBag):
     def _refit(self, step: Step, tuning: Tuning, mixed: ResidualModel, fit: RowFit) -> ResidualModel:
         """Fit the pilot's mixed model to a resample of the clusters."""
         rows = len(step.values)
+        is_rough = step.iteration < min(self.settings.burn_in, self.settings.maxit - 1)
         if not self.settings.bootstrap:
-            return mixed.resampled(fit.sample(rows, step.generator), None)
+            return mixed.resampled(fit.sample(rows, step.generator), None, is_rough)
         if rows <= 2 * _PILOT_ROWS:
-            return mixed.resampled(fit.sample(rows, step.generator), step.generator)
-        if step.iteration < min(self.settings.burn_in, self.settings.maxit - 1):
+            return mixed.resampled(fit.sample(rows, step.generator), step.generator, is_rough)
+        if is_rough:
             return mixed
         # A random half of the clusters varies as a bootstrap does, at half the cost.
         most = min(rows // 2, tuning.most_rows * rows // len(step.target.observed))
-        return mixed.resampled(fit.sample(most, step.generator), None)
+        return mixed.resampled(fit.sample(most, step.generator), None, is_rough)
 
 
 def _scale(target: Target, tuning: Tuning) -> tuple[Array, Array]:

@@ -117,12 +117,12 @@ class ResidualModel:
         pairs = zip(self._parts(sample.residuals), self._parts(sample.predictions), strict=True)
         return [sample._replace(residuals=left, predictions=predicted) for left, predicted in pairs]
 
-    def resampled(self, sample: Sample, generator: Any | None) -> "ResidualModel":
+    def resampled(self, sample: Sample, generator: Any | None, is_rough: bool) -> "ResidualModel":
         """Fit again, with a random weight for each cluster if there is a generator (Rubin, 1981)."""
         xp, count = namespace(sample.rows), sample.clusters.grouping.count
         weights = xp.ones(count) if generator is None else -xp.log1p(-generator.random(count))
         models = [
-            model.refit(part, weights / weights.mean())
+            model.refit(part, weights / weights.mean(), is_rough)
             for model, part in zip(self.models, self._samples(sample), strict=True)
         ]
         return replace(self, models=models)
