@@ -29,7 +29,7 @@ _MOST_STEPS, _LEAST_GAIN, _CLEAR_GAIN = 15, 0.05, 16.0
 class Sample(NamedTuple):
     """Whole clusters to fit to: their `rows` of the matrix, and for those the arrays that follow.
 
-    `predictions` are the row-by-row model's, a row for each residual. They are terms too, so that they can be shrunk.
+    `predictions` are the row-by-row model's, a row for each residual. As terms, they can be shrunk.
     """
 
     values: Array
@@ -118,7 +118,7 @@ class MixedModel:
         return predictions[:, clusters.grouping.examples]
 
     def refit(self, sample: Sample, weights: Array, is_rough: bool) -> "MixedModel":
-        """Fit a like sample with weighted clusters, by one step from here. A rough fit keeps the covariance."""
+        """Fit a like sample with weighted clusters, by one step. A rough fit keeps the covariance."""
         design = self.fixed.design(sample)
         model = self._regress(sample, design, weights)[0]
         if is_rough:

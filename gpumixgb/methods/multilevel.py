@@ -155,7 +155,7 @@ class Multilevel(OutOfBag):
         return MixedSampler(model, mixed, mixed.memories(fit), sampler, *_scale(target, tuning), likeliest)
 
     def _match(self, step: Step, tuning: Tuning, drawn: Model, donors: Array) -> Matching:
-        """Take residuals from held-out donors, but values from all: a cluster's own may be the only near ones."""
+        """Take residuals from held-out donors, but values from all, as only a cluster's own may be near."""
         xp, target = namespace(donors), step.target
         everyone = xp.arange(len(target.observed))
         matching = self._matching(step, tuning, drawn, drawn, everyone if target.feature.levels else donors)

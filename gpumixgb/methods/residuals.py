@@ -41,7 +41,7 @@ class RowFit:
     def of(
         cls, model: Model, values: Array, clusters: Clusters, labels: Array, classes: int, flattening: float
     ) -> "RowFit":
-        """Apply a model. `labels` has each row's, or a gap. `flattening` multiplies the SDs, up to their limit."""
+        """Apply a model. `labels` has each row's, or a gap. `flattening` multiplies the SDs, to a limit."""
         xp = namespace(values)
         known, margins = ~xp.isnan(labels), model.predict(values, xp.arange(len(values)))
         if not classes:
