@@ -52,7 +52,7 @@ def pool_blocks(
     names = named_in(stored.names, formula=formula, subset=subset, weights=weights, cluster=cluster)
     robust = needs_sandwich(robust, weights is not None, cluster is not None)
     whole = cluster is None or stored.keeps_whole(cluster)
-    tables = stored.m if set(names) & stored.counts().keys() else 1
+    tables = stored.m if completed.seed is None or set(names) & stored.counts().keys() else 1
     model = Model(formula, family, subset, weights, cluster, robust, whole, tables, stored.names, {})
     examples = Examples.of(completed, stored, names, MAX_LEVELS + 1, model.selection)
     if not whole and is_uncoded(examples.read(cluster)):

@@ -1,6 +1,5 @@
 """The result of imputing a Dask frame."""
 
-import operator
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -39,7 +38,7 @@ class BlockImputations(Imputations):
 
     def __init__(self, stored: StoredBlocks, choices: Choices) -> None:
         self._stored, summaries, layout = stored, stored.summaries, stored.layout
-        settings = max((summary.settings for summary in summaries), key=operator.itemgetter("maxit"))
+        settings = max((summary.settings for summary in summaries), key=lambda each: each.get("maxit", 0))
         self._choices, options = choices, choices.options
         settings = {**settings, "blocks": len(stored.blocks), "block_rows": -(-layout.rows // layout.count)}
         apart = list(dict.fromkeys(pair for summary in summaries for pair in summary.never_together))
@@ -75,7 +74,8 @@ class BlockImputations(Imputations):
         refuse_whole_table_terms("`assign`", expressions.values())
         stored = self._stored
         blocks = [task(Block.assign, block, expressions) for block in stored.blocks]
-        assigned = StoredBlocks(stored.partitions, stored.layout, *stored.scheduler.keep(blocks))
+        summaries = stored.scheduler.compute([task(Block.summary, block) for block in blocks])
+        assigned = StoredBlocks(stored.partitions, stored.layout, blocks, summaries)
         return BlockImputations(assigned, self._choices)
 
     def describe(

@@ -19,7 +19,7 @@ from gpumixgb.blocks.layout import Layout, Partitions, unpacked
 from gpumixgb.blocks.result import BlockImputations
 from gpumixgb.blocks.scheduler import Cluster, Scheduler, task
 from gpumixgb.blocks.stored import StoredBlocks
-from gpumixgb.blocks.survey import Survey, library_of, with_types
+from gpumixgb.blocks.survey import Survey, with_types
 from gpumixgb.device import choose
 from gpumixgb.engine.checkpoint import RunFolder, fingerprint
 from gpumixgb.engine.progress import progress_bar
@@ -113,12 +113,7 @@ class _Job:
         frame, keys = unpacked(shuffled, self.empty)
         seed = np.random.SeedSequence(self.options.seed, spawn_key=[number]).generate_state(1, "uint64")
         options = replace(self.options, seed=int(seed[0]), checkpoint=self._checkpoint(number))
-        # Every block then has all the levels, with the same codes.
-        coded = {
-            position: library_of(frame).CategoricalDtype(column.levels)
-            for position, column in enumerate(self.survey.columns)
-            if column.levels is not None and column.dtype.name != "category"
-        }
+        coded = self.survey.categories
         table, device = wrap(with_types(frame, coded)), choose(options.device)
         with device.current(), threadpool_limits(self.threads, "openmp") if self.threads else nullcontext():
             try:

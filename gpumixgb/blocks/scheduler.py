@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from threading import RLock
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import dask
 from dask.delayed import Delayed
@@ -42,7 +43,7 @@ def task(function: Callable[..., Any], *arguments: Any) -> Delayed:
     """Make a task of a call. Arguments that are tasks stand for their results."""
     name = function.__name__.strip("_")
     passed = (each if isinstance(each, Delayed) else Opaque(each) for each in arguments)
-    return dask.delayed(_call, name=name)(Opaque(function), *passed)
+    return dask.delayed(_call)(Opaque(function), *passed, dask_key_name=f"{name}-{uuid4().hex}")
 
 
 def _call(*parts: Any) -> Any:

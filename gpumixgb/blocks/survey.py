@@ -134,6 +134,15 @@ class Survey:
             for position, column in enumerate(self.columns)
         }
 
+    @property
+    def categories(self) -> dict[int, Any]:
+        """The types, by position, in which text and other levels have the same codes in every block."""
+        return {
+            position: library_of(self.empty).CategoricalDtype(column.levels)
+            for position, column in enumerate(self.columns)
+            if column.levels is not None and column.dtype.name != "category"
+        }
+
 
 def _with_gaps(dtype: Any, like: Any) -> Any:
     if isinstance(like, pd.DataFrame) and isinstance(dtype, np.dtype) and dtype.kind in "iub":

@@ -78,6 +78,7 @@ def impute(
         str | None, option("Run the chains on this Dask scheduler's workers.", "ADDRESS")
     ] = None,
     gpus: Annotated[str | None, option("Share the chains among these local GPUs, as 0,1.", "LIST")] = None,
+    block_rows: Annotated[int | None, option("For a folder: the rows to impute together.", "N")] = None,
     *,
     dialect: Dialect,
 ) -> None:
@@ -85,13 +86,15 @@ def impute(
 
     The output holds the m completed tables one below the other, with the columns .imp (1 to m) and .id (the
     row, from 1) first. The method sets the default of each option that shows none.
+
+    A folder of Parquet files may be larger than memory. It is imputed in blocks, and its output is a folder.
     """
     options = given(m=m, maxit=maxit, seed=seed, device=device, method=method, progress=progress)
     options |= given(analysis=analysis, family=family, columns=columns, exclude=exclude)
     options |= given(categorical=categorical, bootstrap=bootstrap, pmm_k=pmm_k, pmm_link=pmm_link)
     options |= given(initial=initial, nrounds=_rounds(nrounds), xgb_params=_json_object(xgb_params))
     options |= given(predictors=predictors, where=where, bounds=bounds, derived=derived, by=by, delta=delta)
-    options |= given(checkpoint=checkpoint, scheduler=scheduler, gpus=gpus)
+    options |= given(checkpoint=checkpoint, scheduler=scheduler, gpus=gpus, block_rows=block_rows)
     if pmm_type is not None:
         options["pmm_type"] = None if pmm_type is PmmType.NONE else int(pmm_type.value)
     with plain_messages():

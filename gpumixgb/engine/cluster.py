@@ -183,14 +183,14 @@ def connected(scheduler: str | None, gpus: str | None) -> Iterator[Any]:
     if scheduler is not None and gpus is not None:
         raise InputError("Give either a scheduler's address or a list of GPUs, not both.")
     if gpus is not None:
-        start = _library("dask_cuda", "dask-cuda").LocalCUDACluster
+        start = require_extra("dask_cuda", "dask-cuda").LocalCUDACluster
         with (
             start(CUDA_VISIBLE_DEVICES=gpus, host="127.0.0.1", dashboard_address=None) as cluster,
             cluster.get_client() as client,
         ):
             yield client
     elif scheduler is not None:
-        distributed = _library("distributed", "dask")
+        distributed = require_extra("distributed", "dask")
         try:
             client = distributed.Client(scheduler)
         except (OSError, ValueError) as error:
@@ -201,7 +201,8 @@ def connected(scheduler: str | None, gpus: str | None) -> Iterator[Any]:
         yield None
 
 
-def _library(module: str, extra: str) -> Any:
+def require_extra(module: str, extra: str) -> Any:
+    """Import a module, or name the extra that installs it."""
     try:
         return import_module(module)
     except ImportError as error:

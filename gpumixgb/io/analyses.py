@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 
-import gpumixgb as gm
 from gpumixgb.errors import InputError
 from gpumixgb.io.descriptives import assignments
 from gpumixgb.io.formats import Dialect
-from gpumixgb.io.jobs import read, write_frame
+from gpumixgb.io.jobs import long_imputations, read, read_long, write_frame
 from gpumixgb.io.output import check_output
 from gpumixgb.io.source import as_categories, kind_of, listed
 
@@ -63,14 +62,14 @@ def pool_file(
     def as_text(names: list[str]) -> list[str]:
         return [*listed(categorical, names), *(name for name in names if not (uses_all or name in said))]
 
-    table = read(path, dialect, as_text).table
+    table = read_long(path, dialect, as_text).table
     for name in listed(categorical, table.column_names):
         if name not in table.column_names:
             raise InputError(f"--categorical names {name!r}, but the columns are {table.column_names}.")
         if pa.types.is_nested(table[name].type):
             raise InputError(f"Column {name!r} is nested, so it has no levels. Drop it from --categorical.")
         table = table.set_column(table.column_names.index(name), name, as_categories(table[name]))
-    imputations = gm.Imputations.from_long(table, device=device).assign(**expressions)
+    imputations = long_imputations(path, dialect, table, device).assign(**expressions)
     pooled = imputations.pool(formula, **options)
     result = pooled.table
     if exponentiate:

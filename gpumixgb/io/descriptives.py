@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from gpumixgb.errors import InputError
-from gpumixgb.imputations import Imputations
 from gpumixgb.io.formats import Dialect
-from gpumixgb.io.jobs import read, write_frame
+from gpumixgb.io.jobs import long_imputations, read_long, write_frame
 from gpumixgb.io.output import check_output
 from gpumixgb.io.source import as_categories, listed
 
@@ -45,7 +44,7 @@ def describe_file(
     if output is not None:
         check_output(output, path)
     expressions = assignments(assign)
-    source = read(path, dialect, lambda names: listed(categorical, names))
+    source = read_long(path, dialect, lambda names: listed(categorical, names))
     table = source.table
     for name in listed(categorical, table.column_names):
         if name not in table.column_names or pa.types.is_nested(table[name].type):
@@ -53,7 +52,7 @@ def describe_file(
         table = table.set_column(table.column_names.index(name), name, as_categories(table[name]))
     named = listed(columns, [*table.column_names, *expressions])
     table = table.drop_columns([name for name in source.labels if name not in (*named, *options.values())])
-    imputations = Imputations.from_long(table, device).assign(**expressions)
+    imputations = long_imputations(path, dialect, table, device).assign(**expressions)
     described = imputations.describe(columns=named or None, **options)
     if output is not None:
         frame = described.assign(

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -107,6 +108,12 @@ def impute_file(
 
     The options are those of `impute` as the command spells them, with `scheduler` or `gpus` for `client`.
     """
+    if path.is_dir():
+        if model is not None:
+            raise InputError("A folder is imputed in blocks, which have no one model. Drop --save-model.")
+        return _impute_folder(path, output, dialect, original, options)
+    if "block_rows" in options:
+        raise InputError("--block-rows is for a folder of Parquet files. Drop it, or name one.")
     format = check_output(output, path, checkpoint=options.get("checkpoint"))
     if model is not None:
         others = {"catalog": dialect.catalog, "checkpoint": options.get("checkpoint")}
@@ -129,6 +136,45 @@ def impute_file(
     if imputer is not None and model is not None:
         imputer.save(model)
     return done
+
+
+def _folders() -> Any:
+    """Import the module for folders, which needs Dask."""
+    from gpumixgb.engine.cluster import require_extra
+
+    require_extra("distributed", "dask")
+    return import_module("gpumixgb.io.folders")
+
+
+def _impute_folder(
+    path: Path, output: Path, dialect: Dialect, original: bool, options: dict[str, Any]
+) -> Imputed:
+    from gpumixgb.engine.cluster import connected
+
+    folder = _folders().Folder.open(path, dialect)
+    with _folders().replacing_folder(output, path, options.get("checkpoint")) as draft:
+        options = _checked_options(folder.sample(), folder.labels, dialect, options)
+        with connected(options.pop("scheduler", None), options.pop("gpus", None)) as client:
+            imputations = gm.impute(folder.frame(), client=client, **options)
+            folder.write(imputations, client, draft, original)
+    return Imputed(imputations, folder.schema, sum(piece.rows for piece in folder.pieces))
+
+
+def read_long(path: Path, dialect: Dialect, as_text: AsText) -> Source:
+    """Read a file in the long form. Of a folder, read only the columns' names and types."""
+    if not path.is_dir():
+        return read(path, dialect, as_text)
+    folder = _folders().Folder.open(path, dialect)
+    empty = folder.schema.empty_table()
+    return Source(empty, empty, empty, folder.labels)
+
+
+def long_imputations(path: Path, dialect: Dialect, table: pa.Table, device: str) -> "Imputations":
+    """Make imputations of what `read_long` gave, with the columns and categories that `table` has now."""
+    if not path.is_dir():
+        return gm.Imputations.from_long(table, device)
+    categorical = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
+    return _folders().Folder.open(path, dialect).imputations(table.column_names, categorical, device)
 
 
 def apply_file(
@@ -189,16 +235,24 @@ def _impute(
     """Impute the table and, with `keep`, give the model too."""
     from gpumixgb.engine.cluster import connected  # It brings XGBoost, which `pool` does without.
 
-    refuse_long_names(names := list(map(str, wrap(table).names)))
-    options = in_library_terms(options, names)
-    if labels:
-        options["exclude"] = [*options.get("exclude", []), *labels]
-    refuse_codes(table, dialect, [name for option in _AS_TEXT for name in options.get(option, [])])
+    options = _checked_options(table, labels, dialect, options)
     with connected(options.pop("scheduler", None), options.pop("gpus", None)) as client:
         if not keep:
             return gm.impute(table, client=client, **options), None
         imputer = gm.Imputer(client=client, **options)
         return imputer.fit_impute(table), imputer
+
+
+def _checked_options(
+    table: Any, labels: list[str], dialect: Dialect, options: dict[str, Any]
+) -> dict[str, Any]:
+    """Refuse a table that the command cannot impute, and put the options in the library's terms."""
+    refuse_long_names(names := list(map(str, wrap(table).names)))
+    options = in_library_terms(options, names)
+    if labels:
+        options["exclude"] = [*options.get("exclude", []), *labels]
+    refuse_codes(table, dialect, [name for option in _AS_TEXT for name in options.get(option, [])])
+    return options
 
 
 def write_frame(frame: "pd.DataFrame", output: Path) -> None:
