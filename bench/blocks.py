@@ -29,10 +29,10 @@ INCOMPLETE = 3
 FORMULAS = {"gaussian": "y ~ x0 + x1 + x2", "binomial": "I(y > 0) ~ x0 + x1 + x2"}
 
 
-def partition(number: int, rows: int, columns: int) -> pd.DataFrame:
+def partition(number: int, rows: int, width: int) -> pd.DataFrame:
     """Make correlated columns and an outcome y. Three lose about 25% of their cells, by the value of y."""
     rng = np.random.default_rng(number)
-    x = rng.standard_normal((columns - 1, rows))
+    x = rng.standard_normal((width - 1, rows))
     x += rng.standard_normal(rows)
     x[1] += np.sin(2 * x[3])
     y = 0.5 * x[0] + 0.3 * x[1] - 0.2 * x[2] + rng.standard_normal(rows)
@@ -89,19 +89,11 @@ def memory(workers: int, limit: int, columns: int = 40, each: int = 25_000) -> N
             imp[0].map_partitions(lambda part: pd.Series([part.isna().sum().sum()]), meta=(None, int)).sum()
         )
         gaps, peaks = gaps.compute(), client.run(peak_bytes)
-    size = 8 * rows * columns
-    print(
-        f"{rows:,} rows x {columns} columns, {size / 1e6:,.0f} MB, m = 2, in {imp.settings['blocks']} blocks"
-    )
-    print(
-        f"{workers} worker(s) of {limit / 1e6:,.0f} MB: the table is {size / limit / workers:.1f} times all that"
-    )
-    print(
-        f"Peaks: workers {', '.join(f'{peak / 1e6:,.0f}' for peak in peaks.values())} MB; client {peak_bytes() / 1e6:,.0f} MB"
-    )
-    print(
-        f"Workers restarted: {len(started - peaks.keys())}. Gaps left: {gaps}. Slope of x0: {slope:.4f} (0.5)."
-    )
+    size, shown = 8 * rows * columns, ", ".join(f"{peak / 1e6:,.0f}" for peak in peaks.values())
+    print(f"{rows:,} rows x {columns} columns, {size / 1e6:,.0f} MB, m = 2, {imp.settings['blocks']} blocks")
+    print(f"{workers} worker(s) of {limit / 1e6:,.0f} MB; table: {size / limit / workers:.1f} times that")
+    print(f"Peaks: workers {shown} MB; client {peak_bytes() / 1e6:,.0f} MB")
+    print(f"Workers restarted: {len(started - peaks.keys())}. Gaps left: {gaps}. Slope: {slope:.4f} for 0.5.")
 
 
 def _timed(client: Client, rows: int, block_rows: int) -> tuple[float, dict[str, float]]:
@@ -129,15 +121,13 @@ def timing(rows: int, block_rows: int) -> None:
     print(f"{rows:,} rows, one worker: {one:.1f} s, which is {one / few:.1f} times as long")
     print(f"{rows:,} rows, two workers: {two:.1f} s, which is {one / two:.2f} times as fast")
     imputing, moving, efficiency = parts["blocks"] / rows, parts["rows"] / rows, min(one / two / 2, 1)
+    print(f"For 10^6 rows: {1e6 * imputing:.1f} s to impute, {1e6 * moving:.2f} s to make and shuffle")
+    impute, shuffle = (1e9 * part / (8 * efficiency) / 60 for part in (imputing, moving))
     print(
-        f"Measured for 10^6 rows: {1e6 * imputing:.1f} s to impute, {1e6 * moving:.2f} s to make, survey and shuffle"
-    )
-    minutes = [1e9 * part / (8 * efficiency) / 60 for part in (imputing, moving)]
-    print(
-        f"\nA calculation, not a measurement: 10^9 such rows on eight devices take {sum(minutes):.0f} minutes,\n"
-        f"{minutes[0]:.0f} to impute and {minutes[1]:.0f} to survey and shuffle. It assumes that\n"
-        "- a device imputes a row as fast as one CPU core did here, also in larger blocks. No GPU was timed:\n"
-        f"  if one is k times as fast as that core, the time is {minutes[0]:.0f} / k + {minutes[1]:.0f} minutes;\n"
+        f"\nA calculation, not a measurement: 10^9 rows on 8 devices take {impute + shuffle:.0f} minutes,\n"
+        f"{impute:.0f} to impute and {shuffle:.0f} to read and shuffle. It assumes that\n"
+        "- a device imputes a row as fast as one CPU core did here, also in larger blocks. No GPU was\n"
+        f"  timed: if one is k times as fast as that core: {impute:.0f} / k + {shuffle:.0f} minutes;\n"
         f"- eight workers are as efficient as two were here ({efficiency:.0%});\n"
         "- disks and network keep up, and the rows cost no more to read than they did here to make.\n"
         "It leaves out writing the completed tables."

@@ -153,8 +153,7 @@ def test_a_killed_worker_loses_nothing(cluster):
         pids = client.run(os.getpid)
 
         def kill_a_worker_that_holds_a_block():
-            deadline = time.monotonic() + 30
-            while not killed and time.monotonic() < deadline:
+            while not killed and client.status == "running":
                 for worker, keys in client.has_what().items():
                     if not killed and any(str(key).startswith("impute") for key in keys):
                         os.kill(pids[worker], signal.SIGKILL)
@@ -163,7 +162,7 @@ def test_a_killed_worker_loses_nothing(cluster):
 
         (killer := threading.Thread(target=kill_a_worker_that_holds_a_block)).start()
         imp = quick(frame, block_rows=250, client=client)
-        killer.join()
+        killer.join(30)
         assert killed
         assert client.compute(imp.long()).result().equals(tables)
         pd.testing.assert_frame_equal(imp.pool("y ~ x").table, fit.table)
