@@ -26,18 +26,19 @@ class Forests:
             ) from error
 
     def fit(self, block: Array, target: Target, seed: int, **parameters: Any) -> Any:
-        """A forest for the target's labels, from a block of its observed rows."""
+        """Grow a forest for the target's labels, from a block of its observed rows."""
         library = self._library
         kind = library.RandomForestClassifier if target.classes else library.RandomForestRegressor
         labels = target.labels.astype("int32") if target.classes else target.labels
         if self._device.is_gpu:
             self._device.synchronize()  # cuML works on streams of its own.
+            parameters.pop("ccp_alpha", None)  # It cannot prune.
             bins = min(len(block), _MOST_BINS)
             return kind(random_state=seed, n_bins=bins, output_type="cupy", **parameters).fit(block, labels)
         forest = kind(random_state=seed, n_jobs=self._threads, **parameters).fit(block, labels)
         return forest.set_params(n_jobs=1)  # Threads would add up the trees in any order.
 
     def leaves(self, forest: Any, *blocks: Array) -> list[Array]:
-        """For each block, the number of each row's leaf in each tree."""
+        """Find, for each block, the number of each row's leaf in each tree."""
         model = forest.as_nvforest() if self._device.is_gpu else forest
         return [model.apply(block).astype("int64") for block in blocks]

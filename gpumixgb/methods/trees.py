@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpumixgb.device import Array, namespace
+from gpumixgb.device import Array, namespace, tally
 from gpumixgb.methods.base import Context, Method, Sampler, Step
 from gpumixgb.methods.column import Draw, ObservedColumn, Target
 from gpumixgb.methods.forest import Forests
@@ -14,12 +14,21 @@ from gpumixgb.methods.streams import draw_classes
 from gpumixgb.options import MethodKind
 from gpumixgb.table.matrix import gather
 
-_LEAF = 5
+# mice's least leaf and complexity parameter, and rpart's depth limit.
+_LEAF, _COMPLEXITY, _DEPTH = 5, 1e-4, 30
 
 
 def _block(values: Array, rows: Array, predictors: list[int]) -> Array:
     """Gather rows by predictors. Categories predict through their codes, and a gap counts as typical."""
     return namespace(values).nan_to_num(gather(values, rows, predictors)).T
+
+
+def _impurity(target: Target) -> float:
+    """Measure a tree's root: by the variance of a number, or by the Gini index of classes."""
+    if target.class_starts is None:
+        return float(target.labels.var())
+    shares = namespace(target.labels).diff(target.class_starts) / len(target.labels)
+    return 1 - float(shares @ shares)
 
 
 @dataclass(frozen=True)
@@ -38,9 +47,7 @@ class LeafDonors:
         donor_leaves, recipient_leaves = (numbers * trees + xp.arange(trees) for numbers in leaves)
         order = xp.argsort(donor_leaves.ravel(), kind="stable")
         keys = donor_leaves.ravel()[order]
-        sizes = xp.searchsorted(keys, recipient_leaves, side="right") - xp.searchsorted(
-            keys, recipient_leaves
-        )
+        sizes = tally(keys, int(xp.maximum(keys[-1], recipient_leaves.max())) + 1)[recipient_leaves]
         tree = draw_classes(sizes.T.astype("float64"), generator.random(len(rows)))
         chosen = recipient_leaves[xp.arange(len(rows)), tree]
         return Draw(donors=order[nearest(keys, chosen, 1, generator.random(len(rows)))] // trees)
@@ -87,8 +94,11 @@ class TreeMethod(Method):
 
     def _parameters(self, target: Target) -> dict[str, Any]:
         if self.settings.kind is MethodKind.TREE:
-            sizes = {"min_samples_leaf": _LEAF, "min_samples_split": 3 * _LEAF}
-            return {"n_estimators": 1, "bootstrap": False, "max_features": 1.0, **sizes}
+            sizes = {"min_samples_leaf": _LEAF, "min_samples_split": 3 * _LEAF, "max_depth": _DEPTH}
+            cost = _COMPLEXITY * _impurity(target)
+            # Pruning takes time by the square of the leaves, so the weakest splits are never made.
+            pruning = {"ccp_alpha": cost, "min_impurity_decrease": cost / 4}
+            return {"n_estimators": 1, "bootstrap": False, "max_features": 1.0, **sizes, **pruning}
         return {
             "n_estimators": target.rounds or self.settings.nrounds,
             "max_features": "sqrt",
