@@ -21,6 +21,7 @@ from gpumixgb.engine.record import ChainKey, ChainResults, State
 from gpumixgb.engine.run import run, unfinished
 from gpumixgb.engine.trace import Trace
 from gpumixgb.engine.trial import choose_outcome_model, is_undecided
+from gpumixgb.engine.unbatch import unbatch
 from gpumixgb.errors import InputError
 from gpumixgb.options import STUDY_OPTIONS, MethodKind, Options, analysis_as_given, check_int
 from gpumixgb.plan.finish import final_fills
@@ -69,14 +70,15 @@ class Result:
             return as_completed(setup, _finish(setup, states, setup.device.name, None))
 
     def importance(self, name: Hashable) -> pd.Series:
-        with self._again() as setup:
+        with self._again() as batched:
+            records = unbatch(batched, setup := batched.unbatched(), self.records)
             index = setup.matrix.index_of.get(self.table.position(name, "importance"))
             parts = {at: part for at, part in enumerate(setup.parts) if index in part.visit_sequence}
             if not setup.settings.boosts:
                 raise InputError(f"Importance is for the mixgb methods, not for {self.options.method!r}.")
             if index is None or not parts:
                 raise InputError(f"Nothing was drawn for column {name!r}, so it has no model. Name another.")
-            rises = [importances(setup, at, self.records[at].state(0), index) for at in parts]
+            rises = [importances(setup, at, records[at].state(0), index) for at in parts]
         mean = np.average(rises, axis=0, weights=[len(part.rules[index].missing) for part in parts.values()])
         allowed = sorted(set(range(len(mean))) - setup.parts[0].rules[index].excluded_predictors)
         names = pd.Index([setup.matrix.features[at].name for at in allowed], tupleize_cols=False)

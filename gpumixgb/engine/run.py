@@ -114,6 +114,7 @@ def open_part(
             check=workers.check,
             parallel=workers.run,
             clusters=part.clusters,
+            groups=part.groups,
         )
         streams = Streams(device, setup.seed + (number << 64), 0)  # Groups must not share their draws.
         yield PartRun(

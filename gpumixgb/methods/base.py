@@ -87,6 +87,8 @@ class Context:
         Calls task(0), task(1), ... up to a count, side by side. It is for `Method.prepare` alone.
     clusters
         The rows' clusters, where the table has them.
+    groups
+        In a batch of small groups of `by`, the number of each row's group.
     """
 
     matrix: Matrix
@@ -100,6 +102,7 @@ class Context:
     check: Callable[[], None]
     parallel: Callable[[Callable[[int], None], int], None]
     clusters: Clusters | None = None
+    groups: Array | None = None
 
 
 class Method(ABC):

@@ -12,6 +12,7 @@ from gpumixgb.methods.multilevel import Multilevel
 from gpumixgb.methods.out_of_bag import OutOfBag
 from gpumixgb.methods.outcome import OutcomeModel
 from gpumixgb.methods.regression import Regression
+from gpumixgb.methods.small_groups import SmallGroups
 from gpumixgb.methods.trees import TreeMethod
 from gpumixgb.options import MethodKind
 
@@ -29,6 +30,8 @@ REGISTRY: dict[MethodKind, Callable[[Context], Method]] = {
 
 
 def make_method(context: Context, outcome: OutcomeModel | None) -> Method:
+    if context.groups is not None:
+        return SmallGroups(context)
     if context.clusters is not None:
         return Multilevel(context)
     kind, settings = REGISTRY[context.settings.kind], context.settings

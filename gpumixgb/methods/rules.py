@@ -71,13 +71,18 @@ class Limits:
 
         A shifted value takes one of the two observed values around it, with the chances that keep its mean.
         """
-        xp, ranked, aim = namespace(donors), self.exact[self.allowed], self.exact[donors] + self.delta
-        above = xp.minimum(xp.searchsorted(ranked, aim), len(ranked) - 1)
+        xp, aim = namespace(donors), self.exact[donors] + self.delta
+        below, above = self.neighbours(donors, aim)
         if not self.is_shifted:
-            return xp.where(self.allows(aim), donors, self.allowed[above])
-        below = xp.maximum(above - 1, 0)
-        rises = ranked[below] + generator.random(len(donors)) * (ranked[above] - ranked[below]) < aim
-        return self.allowed[xp.where(rises, above, below)]
+            return xp.where(self.allows(aim), donors, above)
+        low, high = self.exact[below], self.exact[above]
+        return xp.where(low + generator.random(len(donors)) * (high - low) < aim, above, below)
+
+    def neighbours(self, donors: Array, aim: Array) -> tuple[Array, Array]:
+        """Find the allowed donors just below and above the value that each donor is to move to."""
+        xp = namespace(donors)
+        above = xp.minimum(xp.searchsorted(self.exact[self.allowed], aim), len(self.allowed) - 1)
+        return self.allowed[xp.maximum(above - 1, 0)], self.allowed[above]
 
 
 @dataclass(frozen=True)

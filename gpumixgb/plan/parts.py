@@ -23,6 +23,8 @@ class Part:
     rows: Array | None = None
     relations: Relations = field(default_factory=Relations)
     clusters: Clusters | None = None
+    groups: Array | None = None
+    """In a batch of small groups, the number of each row's group."""
 
     @cached_property
     def visit_sequence(self) -> list[int]:

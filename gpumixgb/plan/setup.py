@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -20,6 +21,7 @@ from gpumixgb.options import (
     seed_or_new,
     snapshot,
 )
+from gpumixgb.plan.batches import in_batches, may_batch
 from gpumixgb.plan.clusters import Roles, find_roles, make_clusters, warnings_of, without_id
 from gpumixgb.plan.columns import by_position
 from gpumixgb.plan.doubts import doubts, never_together
@@ -75,7 +77,7 @@ class Setup:
         self.clusters = everything.clusters
         self.matrix, self.relations = everything.matrix, everything.relations
         self.derived, self.identities = self.relations.derived, study.identities
-        self.parts = self._split(everything)
+        self.parts = self._split(everything, may_batch(options, self.settings))
         for part in self.parts:
             self.check_donors(part, part.visit_sequence)
         self.outcome: OutcomeModel | None = None
@@ -215,11 +217,21 @@ class Setup:
                     f"{self.table.names[min(both)]!r} is in both `derived` and `{option}`. Keep it in one."
                 )
 
-    def _split(self, everything: Part) -> list[Part]:
+    def unbatched(self) -> "Setup":
+        """Give a setup in which each group is a part by itself."""
+        if all(part.groups is None for part in self.parts):
+            return self
+        setup = copy(self)
+        setup.parts = self._split(self._everything, batches=False)
+        return setup
+
+    def _split(self, everything: Part, batches: bool) -> list[Part]:
         columns = [self.column(position) for position in self.by]
         for column in columns:
             if column.kind is Kind.OPAQUE:
                 raise InputError(
                     f"Column {column.name!r} is nested, so it makes no groups. Drop it from `by`."
                 )
+        if columns and batches:
+            return in_batches(everything, groups(columns), [self.matrix.index_of[each] for each in self.by])
         return [everything.subset(rows) for rows in groups(columns)] if columns else [everything]

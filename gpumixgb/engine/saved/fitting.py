@@ -13,6 +13,7 @@ from gpumixgb.engine.record import ChainResults
 from gpumixgb.engine.run import open_part
 from gpumixgb.engine.saved.clusters import fit_clusters
 from gpumixgb.engine.saved.fitted import ColumnModels, DonorValues, FittedModel
+from gpumixgb.engine.unbatch import unbatch
 from gpumixgb.errors import InputError
 from gpumixgb.methods.base import Sampler
 from gpumixgb.methods.registry import make_method
@@ -85,6 +86,7 @@ class ModelFitter:
     """Turns a run into a model. Make it before training: it refuses what new rows could not be filled by."""
 
     def __init__(self, setup: Setup) -> None:
+        self._batched, setup = setup, setup.unbatched()
         self._setup, self._fillable = setup, list(setup.parts[0].rules)
         pairs = [
             _donor_values(setup, index, index in self._fillable)
@@ -119,6 +121,7 @@ class ModelFitter:
     def fit(self, results: Mapping[int, ChainResults], settings: dict[str, Any]) -> FittedModel:
         """Fit every column, the complete ones too, on the chains of each part."""
         setup, groups, clusters = self._setup, {}, {}
+        results = unbatch(self._batched, setup, results)
         by = [setup.matrix.index_of[position] for position in setup.by]
         for number, part in enumerate(setup.parts):
             rows = setup.device.xp.arange(setup.table.n_rows) if part.rows is None else part.rows
