@@ -43,7 +43,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
     """Fills new rows with no refit, from the donors of the table that it was fitted to.
 
     It takes the options of `impute`, with the mixgb methods, and is a scikit-learn transformer. Columns are
-    matched by name and levels by label. A row's fills depend on its own values and on no other row's.
+    matched by name and levels by label. A row's fills depend on its own values and on no other row's,
+    except those of its own cluster where the fitted table had clusters.
     """
 
     def fit(self, X: Any, y: Any = None) -> "Imputer":
@@ -120,6 +121,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         return (
             dict.fromkeys(texts, pa.array([], pa.large_string()))
             | dict.fromkeys(model.derived, pa.array([], pa.float64()))
+            | {ids.name: ids.values for part in model.clusters.values() for ids in part.ids.values()}
             | {column.feature.name: plain(column.values) for column in model.columns}
         )
 

@@ -44,7 +44,8 @@ def ampute(
         the rank of an observed value in its row: that of the most correlated column that gets no gaps or,
         when all columns get gaps, of one cell that each row keeps. Categories rank in their levels' order.
     columns
-        The columns that get gaps. By default, all that `impute` can fill, less the `causes`.
+        The columns that get gaps. By default, all that `impute` can fill, less the `causes` and any
+        cluster id and its time.
     seed
         The same seed on the same kind of device gives the same gaps.
     exclude

@@ -5,9 +5,20 @@ from dataclasses import replace
 from typing import Any
 
 from gpumixgb.errors import InputError
+from gpumixgb.options import Options
+from gpumixgb.plan.clusters import detect
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column
 from gpumixgb.table.matrix import why_unusable
+
+
+def _cluster_and_time(table: Table, exclude: Any, categorical: Any) -> set[int]:
+    """Find the columns that say whose row it is, and when. Imputation goes by them, and fills no id."""
+    try:
+        names = detect(table, Options(exclude=exclude, categorical=categorical)).values()
+        return table.positions([name for name in names if name is not None], "columns")
+    except InputError:  # Gaps can be made in a table that cannot be imputed.
+        return set()
 
 
 class Roles:
@@ -27,7 +38,12 @@ class Roles:
             for position in set(range(len(table.names))) - left_out
             if not why_unusable(self.column(position))
         }
-        targets = usable - named if columns is None else table.positions(columns, "columns")
+        structure = _cluster_and_time(table, exclude, categorical) if columns is None else set()
+        targets = (
+            usable - named - (structure - self.cause_of.keys())
+            if columns is None
+            else table.positions(columns, "columns")
+        )
         for clash, problem in (
             (left_out & (targets | named), "is to get or cause gaps. Remove it from `exclude`."),
             (named & {*targets, *self.cause_of}, "is a cause, so it must get no gaps. Name another cause."),

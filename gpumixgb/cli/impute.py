@@ -61,6 +61,12 @@ def impute(
     delta: Annotated[
         list[str] | None, each("Add to what is filled: pay=-500, 'pay=-500 if age < 30'.", "NAME=AMOUNT")
     ] = None,
+    cluster: Annotated[
+        str | None, option("The id that rows of one patient or school share. Default: auto.", "NAME|none")
+    ] = None,
+    time: Annotated[
+        str | None, option("The column that orders a cluster's rows. Default: auto.", "NAME|none")
+    ] = None,
     bootstrap: Annotated[bool | None, option("Whether each imputation resamples the rows.")] = None,
     pmm_type: Annotated[PmmType | None, option("The type of predictive mean matching.")] = None,
     pmm_k: Annotated[int | None, option("The nearest donors to draw from.", "N")] = None,
@@ -94,6 +100,7 @@ def impute(
     options |= given(categorical=categorical, bootstrap=bootstrap, pmm_k=pmm_k, pmm_link=pmm_link)
     options |= given(initial=initial, nrounds=_rounds(nrounds), xgb_params=_json_object(xgb_params))
     options |= given(predictors=predictors, where=where, bounds=bounds, derived=derived, by=by, delta=delta)
+    options |= given(cluster=cluster, time=time)
     options |= given(checkpoint=checkpoint, scheduler=scheduler, gpus=gpus, block_rows=block_rows)
     if pmm_type is not None:
         options["pmm_type"] = None if pmm_type is PmmType.NONE else int(pmm_type.value)
@@ -148,7 +155,11 @@ def summarise(done: "Imputed", output: Path) -> None:
             rows.append([name, kind, f"{imp.filled.get(name, 0):,}"])
     show_rows(rows, text_columns=2)
     for column, reason in imp.passed_through.items():
-        typer.echo(f"Passed through: {column!r} ({reason})")
+        if column != imp.settings.get("cluster"):
+            typer.echo(f"Passed through: {column!r} ({reason})")
+    for label, option_name in ("Clusters", "cluster"), ("Time", "time"):
+        if imp.settings.get(option_name) is not None:
+            typer.echo(f"{label}: {imp.settings[option_name]!r}")
     for warning in imp.warnings:
         note(warning)
     typer.echo(

@@ -60,7 +60,7 @@ def _parts(completed: Completed) -> tuple[pd.DataFrame, list[str]]:
     notes += [
         f"{text}: {settings[key]!r}" for key, text in _STRUCTURE.items() if settings.get(key) is not None
     ]
-    if passed := list(completed.passed_through):
+    if passed := [name for name in completed.passed_through if name != settings.get("cluster")]:
         notes.append(f"Passed through: {', '.join(map(repr, passed[:10]))}{', ...' * (len(passed) > 10)}")
     return table, notes + [f"Warning: {warning}" for warning in warnings_of(completed)]
 

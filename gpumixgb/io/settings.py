@@ -15,6 +15,7 @@ _COLONS = re.compile(r"""([`'"]).*?\1|\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(?![\d-]
 def in_library_terms(options: dict[str, Any], names: list[str]) -> dict[str, Any]:
     """Split the lists of names and read each NAME=VALUE. `names` are the table's."""
     read: dict[str, Any] = {key: listed(options[key], names) for key in _NAME_LISTS if key in options}
+    read |= {key: None for key in ("cluster", "time") if options.get(key) == "none" and "none" not in names}
     forms: dict[str, tuple[Callable[[str], Any], str]] = {
         "predictors": (lambda text: listed([text], names), "income=age,sex"),
         "where": (str, "car_age=has_car == 1"),
