@@ -97,6 +97,29 @@ def test_a_total_holds_in_every_row_with_no_option(device, kind):
         assert done[["total", "a", "b"]].round(2).equals(done[["total", "a", "b"]])
 
 
+def test_a_total_is_met_on_the_grid_and_is_never_negative(device):
+    rng = np.random.default_rng(0)
+    full = pd.DataFrame({"year": rng.integers(0, 20, 900), "month": rng.integers(1, 13, 900)})
+    full["months"] = 12 * full.year + full.month
+    full[["p", "q", "r"]] = rng.dirichlet([0.5, 0.5, 0.5], 900)
+    done = gm.impute(holes(full.astype(float), full.columns, 0.3), m=1, seed=1, cluster=None, device=device)[
+        0
+    ]
+    assert done.months.equals(12 * done.year + done.month)
+    assert set(done.month) == set(range(1, 13))
+    np.testing.assert_allclose(done.p + done.q + done.r, 1)
+    assert done.min().min() >= -1e-12
+
+
+def test_twins_that_new_rows_lack_together_follow_the_other_columns():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=1000)
+    a = x + 0.5 * rng.normal(size=1000)
+    table = pd.DataFrame({"a": a, "b": a + 0.15 * rng.normal(size=1000), "x": x})
+    done = gm.Imputer(m=1, seed=1, device="cpu").fit(table).transform(table.assign(a=np.nan, b=np.nan))
+    np.testing.assert_allclose(done.corr(), table.corr(), atol=0.05)
+
+
 def test_subtotals_are_found_where_no_row_is_complete():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.poisson(3, (3000, 30)), dtype="Int64").add_prefix("q")
@@ -233,6 +256,13 @@ def test_delta_shifts_the_rows_where_its_conditions_hold(device):
         for each in (delta, None)
     )
     np.testing.assert_allclose((moved - plain)[table.y.isna()], expected)
+
+
+def test_delta_takes_a_count_past_its_largest_donor_but_not_below_zero(device):
+    table = holes(sums("counts", 600)[["b", "x"]], ["b"])
+    up, down, plain = (drawn(quick(table, device, delta={"b": each}), table, "b") for each in (20, -3, 0))
+    assert (up - plain).mean() == 20
+    assert down.min() == 0
 
 
 def test_delta_reads_an_imputed_condition_and_keeps_integers(device):

@@ -64,6 +64,7 @@ def test_a_gap_that_stays_does_not_answer_its_gate(device, how):
     assert abs(excess(imp, table, full)) < 0.04
     assert imp[0].amount.equals(table.amount)
     assert list(imp.filled) == ["smoke"]
+    assert (imp[0].smoke[table.amount.notna()] == "Yes").all()
 
 
 def test_gates_of_gates_agree_whatever_their_order(device):

@@ -223,7 +223,7 @@ def _settings(settings: Settings) -> dict[str, Any]:
 def _described(rule: Rule) -> list[Any]:
     limits, expressions = rule.limits, []
     numbers = limits and (limits.low, limits.high, limits.delta)
-    if limits and (limits.low_text or limits.high_text or limits.shifts):
+    if limits and (limits.grid or limits.low_text or limits.high_text or limits.shifts):
         shifts = sorted((_spelled(condition), amount) for condition, amount in limits.shifts.items())
         expressions = [_spelled(limits.low_text), _spelled(limits.high_text), shifts]
     return [digest(rule.missing), sorted(rule.excluded_predictors), rule.rounds, numbers, *expressions]

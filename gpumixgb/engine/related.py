@@ -201,23 +201,27 @@ class RelatedColumns:
         free = {name: xp.isnan(self._relations.values[name]) for name in targets}
         bounds = {name: self._bounds(each) for name, each in targets.items()}
         # What one equation determines is settled first, and what has moved for one moves for no other.
-        for only_lone in [True] * min(len(self._equations) - 1, 3) + [False]:
+        for stage in ["lone"] * min(len(self._equations) - 1, 3) + ["observed", "floor"]:
             for derived, rows in self._equations:
                 names = [name for name in derived.variable.columns if name in targets]
-                if only_lone and names:
-                    rows = rows[sum(free[name][rows] * 1 for name in names) == 1]
+                totals, unknowns = values[derived.name][rows], sum(free[name][rows] * 1 for name in names)
+                is_due = ~xp.isnan(totals) & (unknowns == 1 if stage == "lone" else unknowns > 0)
+                if stage == "floor":
+                    floor = self._relations.findings.floors.get(derived.name, xp.nan)
+                    is_due = xp.isnan(totals) & (derived.compute(values, rows) < -derived.column.origin)
+                    totals = xp.full(len(rows), floor)
+                rows, totals = rows[is_due], totals[is_due]
+                if not len(rows) or not names:
+                    continue
+                grids = self._relations.findings.grids
                 sources = {
                     name: Source(
-                        free[name][rows],
-                        self._relations.findings.grids[name],
-                        targets[name].feature.scale,
-                        *bounds[name][:, rows],
+                        free[name][rows], grids[name], targets[name].feature.scale, *bounds[name][:, rows]
                     )
                     for name in names
                 }
                 drawn = {name: values[name][rows] for name in derived.variable.columns}
-                moved = solve(derived.variable, values[derived.name][rows], drawn, sources) if names else {}
-                for name, cells in moved.items():
+                for name, cells in solve(derived.variable, totals, drawn, sources).items():
                     values[name][rows], free[name][rows] = cells, False
         return [(each, self._moved(each, values[name][each.missing])) for name, each in targets.items()]
 

@@ -19,22 +19,24 @@ from gpumixgb.table.matrix import Matrix, gather
 
 _SAMPLE_ROWS, _SPARE_ROWS = 1500, 20
 _MOST_INVERTED, _MOST_CANDIDATES, _MOST_SOURCES = 300, 40, 50
+_WIDE_ROWS, _MOST_WORK, _FEWEST_STEPS = 256, 15_000, 12
 # Residuals are in standard deviations. The first is what float32 leaves of an identity.
 _EXACT, _NEAR = 1e-5, 0.1
 # Donors are sparse if neighbours lie further apart than this share of a residual. Order matters for times.
 _SPARSE, _SPARSE_TIMES = 0.25, 0.02
 _FEWEST_DONORS, _FEW_DONORS, _GAPS_PER_DONOR = 6, 100, 4
+_TWINS = 0.8
 _NUMBERS = Kind.NUMBER, Kind.INTEGER
 
 
 class _Fit(NamedTuple):
-    """A regression among columns of the matrix. `residual` is a robust standard deviation."""
+    """A regression among columns of the matrix. `typical` is a robust form of the SD, `residual`."""
 
     column: int
     sources: list[int]
     coefficients: np.ndarray
     residual: float
-    is_exact: bool
+    typical: float
 
 
 @dataclass
@@ -83,18 +85,53 @@ def find_dependence(
     if len(usable) < 2:
         return found
     rows = xp.arange(0, len(matrix.values), len(matrix.values) // _SAMPLE_ROWS + 1)
-    sample = to_host(gather(matrix.values, rows, usable))
+    sample = to_host(gather(matrix.values, rows[:: len(usable) // 700 + 1], usable))
     with one_blas_thread():
         fits = list(_close_fits(sample, usable))
     for fit in fits:
         members = [fit.column, *fit.sources]
         is_free = all(k in unruled and features[k].kind in _NUMBERS for k in members)
-        if fit.is_exact and is_free and _add_identity(found.identities, members, matrix, columns):
+        if fit.residual < _EXACT and is_free and _add_identity(found.identities, members, matrix, columns):
             continue
         if fit.column in fillable and _is_sparse(columns.read(features[fit.column].name), fit, matrix):
             found.sparse.add(fit.column)
             _add_anchor(found, fit, matrix, columns)
     return found
+
+
+def twins(matrix: Matrix) -> dict[int, set[int]]:
+    """Find, for each column that is not an unordered category, the closest others that it nearly repeats."""
+    indices = [index for index, feature in enumerate(matrix.features) if feature.levels <= 2]
+    rows = namespace(matrix.values).arange(0, len(matrix.values), len(matrix.values) // _SAMPLE_ROWS + 1)
+    centred, seen = _centred(to_host(gather(matrix.values, rows, indices)))
+    left = np.maximum(1 - _correlation(_pairwise_covariance(centred, seen)) ** 2, 0.01)
+    is_close = left < np.minimum(3 * left.min(axis=1, keepdims=True, initial=1), 1 - _TWINS**2)
+    return {
+        index: {indices[k] for k in np.flatnonzero(row)} for index, row in zip(indices, is_close, strict=True)
+    }
+
+
+def _centred(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Centre each row of a sample, with 0 for a gap, and mark its observed cells."""
+    seen = ~np.isnan(sample)
+    means = np.nansum(sample, axis=1, keepdims=True) / np.maximum(seen.sum(axis=1, keepdims=True), 1)
+    return np.where(seen, sample - means, 0).astype(
+        "float64" if len(sample) <= _MOST_INVERTED else "float32"
+    ), seen
+
+
+def _pairwise_covariance(centred: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    weights = seen.astype("float32")
+    return centred @ centred.T / np.maximum(weights @ weights.T, _SPARE_ROWS)
+
+
+def _correlation(covariance: np.ndarray) -> np.ndarray:
+    """Scale a covariance matrix in place, and put 0 on its diagonal."""
+    sd = np.sqrt(np.diag(covariance)) + 1e-15
+    covariance /= sd
+    covariance /= sd[:, None]
+    np.fill_diagonal(covariance, 0)
+    return covariance
 
 
 def _has_few_donors(matrix: Matrix, index: int) -> bool:
@@ -113,42 +150,38 @@ def _has_few_donors(matrix: Matrix, index: int) -> bool:
 
 def _close_fits(sample: np.ndarray, indices: Sequence[int]) -> Iterator[_Fit]:
     """Regress the columns that others seem to determine, and give the fits that leave little."""
-    seen = ~np.isnan(sample)
-    counts = seen.sum(axis=1, keepdims=True)
-    centred = np.where(seen, sample - np.nansum(sample, axis=1, keepdims=True) / np.maximum(counts, 1), 0)
-    centred = centred.astype("float64" if len(sample) <= _MOST_INVERTED else "float32")
-    for column in _candidates(centred, seen):
-        if fit := _forward_fit(column, centred, seen):
+    centred, seen = _centred(sample)
+    # In a wide table, the likeliest candidates share a number of steps.
+    steps = iter(range(max(_MOST_WORK // len(sample), _FEWEST_STEPS)))
+    screened = slice(None if len(sample) <= _MOST_INVERTED else _WIDE_ROWS)
+    for column in _candidates(centred[:, screened], seen[:, screened]):
+        if fit := _forward_fit(column, centred, seen, steps):
             sources, coefficients, residuals = fit
             spread = 1.5 * float(np.median(abs(residuals - np.median(residuals))))
             size, scale = float(residuals.std()), float(centred[column, seen[column]].std())
             if size < _NEAR * scale:
                 named = [indices[source] for source in sources]
-                yield _Fit(indices[column], named, coefficients, spread, size < _EXACT)
+                yield _Fit(indices[column], named, coefficients, size, spread)
 
 
 def _candidates(centred: np.ndarray, seen: np.ndarray) -> list[int]:
     """List the columns with a high multiple correlation: by the complete rows, or else pair by pair."""
     complete, width = seen.all(axis=0), len(centred)
-    if is_exact := complete.sum() >= 3 * width + _SPARE_ROWS:
-        covariance = np.cov(centred[:, complete])
-    else:
-        weights = seen.astype("float32")
-        covariance = centred @ centred.T / np.maximum(weights @ weights.T, _SPARE_ROWS)
-    sd = np.sqrt(np.diag(covariance)) + 1e-30
-    correlation = covariance / sd / sd[:, None]
-    np.fill_diagonal(correlation, 1)
+    is_exact = complete.sum() >= 3 * width + _SPARE_ROWS
+    correlation = _correlation(
+        np.cov(centred[:, complete]) if is_exact else _pairwise_covariance(centred, seen)
+    )
     if width > _MOST_INVERTED:
-        left, most = 1 - (correlation**2 - np.eye(width)).max(axis=1), 0.7
+        left, most = 1 - abs(correlation).max(axis=1) ** 2, 0.55
     else:
-        spectrum, basis = np.linalg.eigh(correlation)
+        spectrum, basis = np.linalg.eigh(correlation + np.eye(width))
         left = 1 / (basis**2 / np.maximum(spectrum, 1e-9 if is_exact else 0.01)).sum(axis=1)
         most = 2 * _NEAR**2 if is_exact else 0.15
     return [column for column in np.argsort(left, kind="stable")[:_MOST_CANDIDATES] if left[column] < most]
 
 
 def _forward_fit(
-    column: int, centred: np.ndarray, seen: np.ndarray
+    column: int, centred: np.ndarray, seen: np.ndarray, steps: Iterator[int]
 ) -> tuple[list[int], np.ndarray, np.ndarray] | None:
     """Add the predictor that explains most, on the rows that have all, while one clearly does."""
     sources: list[int] = []
@@ -161,12 +194,12 @@ def _forward_fit(
         if sources:
             is_used = abs(coefficients[1:]) > 10 * _EXACT
             fit = np.array(sources)[is_used].tolist(), coefficients[1:][is_used], residuals
-        if residuals.std() < _EXACT or len(sources) == _MOST_SOURCES:
+        if residuals.std() < _EXACT or len(sources) == _MOST_SOURCES or next(steps, None) is None:
             break
         others = centred[:, rows]
-        explained = others @ design.T
+        explained = others @ design.T.astype(others.dtype)
         left = (others**2).sum(axis=1) - (explained @ inverse * explained).sum(axis=1)
-        gains = (others @ residuals) ** 2 / np.maximum(left, 1e-9) / residuals.var()
+        gains = (others @ residuals.astype(others.dtype)) ** 2 / np.maximum(left, 1e-9) / residuals.var()
         gains[[column, *sources]] = 0
         # An exact fit ends in a gain as large as the rows are many, so few rows need a low bar.
         if gains.max() < min(16, len(rows) / 5):
@@ -198,19 +231,22 @@ def _add_identity(identities: dict[int, str], members: list[int], matrix: Matrix
     if members[total] in identities or (is_source and identities.keys() & set(members)):
         return True  # It follows from those that are known, or would make them circular.
     others, size = [k for k in range(len(members)) if k != total], float(abs(sample[total]).max())
+    lines = []
     for digits in 4, 15:
         slopes = np.array([float(f"{-weights[k] / weights[total]:.{digits}g}") for k in others])
         intercept = round(float(np.median(sample[total] - slopes @ sample[others])), digits)
         errors = exact[total] - intercept - xp.asarray(slopes) @ exact[xp.asarray(others)]
-        if float(abs(errors).max()) <= min(1e-6 * size, 1e-3 * sd[total]):
-            terms = [
-                f"{'-' if slope < 0 else '+'} {f'{abs(slope)!r} * ' * (abs(slope) != 1)}`{names[k]}`"
-                for slope, k in zip(slopes.tolist(), others, strict=True)
-            ]
-            terms += [f"{intercept:+}"] if abs(intercept) > 1e-9 * size else []
-            identities[members[total]] = " ".join(terms).removeprefix("+ ")
-            return True
-    return False
+        lines.append((float(abs(errors).max()), slopes, intercept))
+    error, slopes, intercept = lines[lines[0][0] > 3 * lines[1][0] + 1e-13 * size]
+    if error > min(1e-6 * size, 1e-3 * sd[total]):
+        return False
+    terms = [
+        f"{'-' if slope < 0 else '+'} {f'{abs(slope)!r} * ' * (abs(slope) != 1)}`{names[k]}`"
+        for slope, k in zip(slopes.tolist(), others, strict=True)
+    ]
+    terms += [f"{'-' if intercept < 0 else '+'} {abs(intercept)!r}"] if abs(intercept) > 1e-9 * size else []
+    identities[members[total]] = " ".join(terms).removeprefix("+ ")
+    return True
 
 
 def _is_sparse(column: Column, fit: _Fit, matrix: Matrix) -> bool:
@@ -218,10 +254,14 @@ def _is_sparse(column: Column, fit: _Fit, matrix: Matrix) -> bool:
     distinct = xp.unique(column.values[~xp.isnan(column.values)])
     if len(distinct) < _SPARE_ROWS:
         return False
-    spacing = float(xp.median(xp.diff(distinct)))
-    share = _SPARSE_TIMES if column.kind is Kind.TIME else _SPARSE
-    is_coarse = spacing > share * fit.residual * matrix.features[fit.column].scale
-    return is_coarse and float(xp.diff(distinct).mean()) > 1.05 * Grid.of(column).spacing
+    spacings, step, scale = xp.diff(distinct), Grid.of(column).spacing, matrix.features[fit.column].scale
+    spacing = float(xp.median(spacings))
+    if column.kind is Kind.TIME:
+        return spacing > _SPARSE_TIMES * fit.typical * scale and float(spacings.mean()) > 1.05 * step
+    # Where a few large rows make the fit, or its errors, the ranks of donors serve better than a line.
+    quartiles = to_host(distinct[xp.asarray([len(distinct) // 4, 3 * len(distinct) // 4])])
+    is_even = fit.residual < max(2 * fit.typical, _EXACT) and fit.residual * scale < _NEAR * np.ptp(quartiles)
+    return is_even and spacing > max(_SPARSE * fit.residual * scale, 1.5 * step)
 
 
 def _add_anchor(found: Dependence, fit: _Fit, matrix: Matrix, columns: Columns) -> None:

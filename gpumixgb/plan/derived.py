@@ -17,6 +17,7 @@ from gpumixgb.table.matrix import Feature, Matrix
 
 # An equation holds if it leaves no more than this share of a column's spread, as rounding would.
 _ROUNDING = 0.15
+_FEWEST_FOR_FLOOR = 20
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,18 @@ class Derived:
         if not bool(known.any()):
             return True
         return float(abs(errors[known]).mean()) <= _ROUNDING * float(observed[known].std())
+
+    def floor(self, values: Values) -> float | None:
+        """Give the least observed value, if none is negative but sources from different rows would be."""
+        observed = values[self.name]
+        seen, zero = observed[observed == observed], -self.column.origin
+        if len(seen) < _FEWEST_FOR_FLOOR or float(seen.min()) < zero:
+            return None
+        roll, sources = namespace(seen).roll, self.variable.columns
+        mixed = {
+            name: roll(values[name], k * len(observed) // len(sources)) for k, name in enumerate(sources)
+        }
+        return float(seen.min()) if bool((evaluate(self.variable, mixed) < zero - 1e-9).any()) else None
 
 
 class Definitions:

@@ -1,18 +1,16 @@
 """What a table cannot answer, or seems to hold by mistake, said by name before anything is imputed."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from math import log
 
 import numpy as np
 
 from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.plan.blank_levels import blank_levels
 from gpumixgb.plan.parts import Part
 from gpumixgb.table.column import Column, Kind
-from gpumixgb.table.matrix import gather
 from gpumixgb.table.sentinels import SuspectedCodeWarning, suspected_code
 
-_FIRST_ROWS, _SAMPLE_CELLS, _MOST_NAMED = 2048, 500_000, 5
-_MOST_LEVELS, _MOST_NUMBERS, _FEWEST_ROWS, _FALSE_ALARMS = 64, 12, 10, 1e-3
+_FIRST_ROWS, _MOST_NAMED = 2048, 5
 
 
 class UnanswerableWarning(UserWarning):
@@ -29,12 +27,19 @@ def doubts(
             f"No row has a value for both {pairs}. The data cannot say how such columns are related, so a "
             "model may hold only one of a pair."
         )
-    if blanks := list(_blank_levels(part, column_at)):
-        name, _, condition = blanks[0]
+    gaps = {index: part.rules[index].shown for index in part.visit_sequence}
+    if blanks := list(blank_levels(part.matrix, gaps, column_at)):
+        names = [part.matrix.features[blank.column].name for blank in blanks]
+        problems = [
+            f"{name!r} is blank in all {blank.rows:,} rows where {blank.condition(True)}"
+            for name, blank in zip(names, blanks, strict=True)
+        ]
+        where = {
+            name: blank.condition(False) for name, blank in zip(names[:_MOST_NAMED], blanks, strict=False)
+        }
         yield UnanswerableWarning(
-            f"{_listed([problem for _, problem, _ in blanks])}. Those rows have no donors like them, and are "
-            f"filled from the others. If the gaps mean 'does not apply', keep them: where={{{name!r}: "
-            f"{condition!r}}}."
+            f"{_listed(problems)}. Those rows have no donors like them, and are filled from the others. "
+            f"If the gaps mean 'does not apply', keep them: where={where}."
         )
     for feature in part.matrix.features:
         is_number = feature.kind in (Kind.NUMBER, Kind.INTEGER)
@@ -87,71 +92,3 @@ def never_together(part: Part) -> list[tuple[Hashable, Hashable]]:
         for first, second in indices[np.argwhere(apart)].tolist()
         if first not in lacking or second not in lacking or bool((lacking[first] & lacking[second]).any())
     ]
-
-
-def _blank_levels(part: Part, column_at: Callable[[int], Column]) -> Iterator[tuple[Hashable, str, str]]:
-    """Find each column that is filled in whole levels of another in which it is never observed.
-
-    Each comes with those words, and with a condition that would keep the gaps.
-    """
-    values, features, xp = part.matrix.values, part.matrix.features, namespace(part.matrix.values)
-    drawn = [index for index in part.visit_sequence if len(part.rules[index].shown) >= _FEWEST_ROWS]
-    if not drawn:
-        return
-    rows = xp.arange(0, len(values), len(values) // max(_SAMPLE_CELLS // len(features), _FIRST_ROWS) + 1)
-    first = np.sort(to_host(gather(values, rows[:: len(rows) // 256 + 1], range(len(features)))), axis=1)
-    distinct = (np.diff(first, axis=1) > 0).sum(axis=1) + 1
-    gates = [
-        index
-        for index, feature in enumerate(features)
-        if distinct[index] <= (_MOST_LEVELS if feature.kind.has_levels else _MOST_NUMBERS)
-        and feature.kind is not Kind.TIME
-        and distinct[index] > 1
-    ]
-    if not gates:
-        return
-    levels = [(gate, cell) for gate in gates for cell in np.unique(first[gate][~np.isnan(first[gate])])]
-    places, cells = (
-        xp.asarray(each) for each in ([gates.index(g) for g, _ in levels], [c for _, c in levels])
-    )
-    members = (gather(values, rows, gates)[places] == cells[:, None]).astype("float32")
-    observed = (~xp.isnan(gather(values, rows, drawn))).astype("float32")
-    sizes, answers = to_host(members.sum(axis=1)), to_host(observed @ members.T)
-    most_chance = log(_FALSE_ALARMS / answers.size)
-    for index, counts in zip(drawn, answers, strict=True):
-        suspects: dict[int, list[float]] = {}
-        for place in np.flatnonzero((counts == 0) & (sizes >= _FEWEST_ROWS)):
-            suspects.setdefault(levels[place][0], []).append(float(levels[place][1]))
-        blanks = {
-            gate: _blank_rows(part, index, gate, cells, most_chance) for gate, cells in suspects.items()
-        }
-        gate = max(blanks, key=lambda gate: sum(map(len, blanks[gate])), default=None)
-        if gate is not None and blanks[gate]:
-            column, name = column_at(features[gate].position), features[index].name
-            codes = [float(column.values[blank[0]]) for blank in blanks[gate]]
-            labels = [
-                column.levels[int(k)] if column.kind.has_levels else _plain(k + column.origin) for k in codes
-            ]
-            spelled = str(column.name) if str(column.name).isidentifier() else f"`{column.name}`"
-            is_in, is_out = ("==", "!=") if len(labels) == 1 else ("in", "not in")
-            shown, count = repr(labels[0] if len(labels) == 1 else labels), sum(map(len, blanks[gate]))
-            problem = f"{name!r} is blank in all {count:,} rows where {spelled} {is_in} {shown}"
-            yield name, problem, f"{spelled} {is_out} {shown}"
-
-
-def _plain(number: float) -> float:
-    return int(number) if number.is_integer() else number
-
-
-def _blank_rows(part: Part, index: int, gate: int, cells: list[float], most_chance: float) -> list[Array]:
-    """Give the rows to fill in each of a gate's levels that has no donor, and is too large for chance."""
-    values, xp, found = part.matrix.values, namespace(part.matrix.values), []
-    shown, gaps = part.rules[index].shown, part.matrix.features[index].gaps
-    for cell in cells:
-        members = values[:, gate] == np.float32(cell)
-        rows, size = shown[members[shown]], int(members.sum())
-        # Gaps at random may be commoner in one level: allow for half of the others' rate of response.
-        chance = (1 + (gaps - size) / max(len(values) - size, 1)) / 2
-        if bool(xp.isnan(values[:, index][members]).all()) and len(rows) * log(chance) < most_chance:
-            found.append(rows)
-    return found

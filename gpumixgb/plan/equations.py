@@ -66,8 +66,23 @@ def solve(
         for name, source in sources.items():
             move(name, values[name] + pulls[name] * amount, source.free & is_open)
         residual = error()
-    # Each source in turn is rounded, coarsest first, and the next makes up for that.
-    for name in 2 * sorted(sources, key=lambda name: -sources[name].grid.spacing):
-        move(name, sources[name].grid.snap(values[name] + error() / slopes[name]), sources[name].free)
+    # Each source in turn is rounded, in each row the coarsest first, and the next makes up for that.
+    effects = [xp.nan_to_num(abs(slopes[k]) * each.grid.spacing) * each.free for k, each in sources.items()]
+    turns = xp.argsort(xp.argsort(-xp.stack(effects).round(6), axis=0, kind="stable"), axis=0)
+
+    def round_in_turn(steps_first: bool) -> None:
+        for turn in range(len(sources)):
+            residual = error()
+            for (name, (free, grid, *_)), rows in zip(sources.items(), turns == turn, strict=True):
+                change = residual / slopes[name]
+                change = xp.sign(change) * grid.spacing if steps_first and not turn else change
+                move(name, grid.snap(values[name] + change), free & rows)
+
+    round_in_turn(False)
+    if len(sources) > 1:  # The finer sources may have run out of range, as months do beside a year.
+        rounded, left = dict(values), abs(error())
+        round_in_turn(True)
+        is_better = abs(error()) < left - _TOLERANCE * abs(total)
+        values.update({name: xp.where(is_better, values[name], rounded[name]) for name in sources})
     is_nearer = abs(error()) < abs(first)
     return {name: xp.where(is_nearer, values[name], drawn[name]) for name in sources}

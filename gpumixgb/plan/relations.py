@@ -26,8 +26,12 @@ class Findings:
         The follow-ups that a chain draws in all rows, and blanks only in its result.
     hidden
         The columns that keep their gaps, but are drawn in the chains.
+    implied
+        For columns that keep their gaps with no expression, the condition that their answers show.
     equations, grids
         The derived columns whose observed values obey their expressions, and the grids of their sources.
+    floors
+        The least observed value of each of those that is never negative, though its expression could be.
     answered_shares
         By condition, of the rows that meet it but lack a gate, the share that have an answer.
     """
@@ -35,8 +39,10 @@ class Findings:
     skipped: list[Hashable] = field(default_factory=list)
     latent: list[Hashable] = field(default_factory=list)
     hidden: list[Hashable] = field(default_factory=list)
+    implied: dict[Hashable, str] = field(default_factory=dict)
     equations: list[Hashable] = field(default_factory=list)
     grids: dict[Hashable, Grid] = field(default_factory=dict)
+    floors: dict[Hashable, float] = field(default_factory=dict)
     answered_shares: dict[str, float] = field(default_factory=dict)
 
 
@@ -156,7 +162,8 @@ class Relations:
             if derived.name in self.findings.equations and sources:
                 xp = namespace(self.values[derived.name])
                 lacking = xp.isnan(sum(self.values[name] for name in sources))
-                if len(rows := xp.flatnonzero(lacking & ~xp.isnan(self.values[derived.name]))):
+                has_say = ~xp.isnan(self.values[derived.name]) | (derived.name in self.findings.floors)
+                if len(rows := xp.flatnonzero(lacking & has_say)):
                     found.append((derived, rows))
         return found
 

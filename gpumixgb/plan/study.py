@@ -1,6 +1,7 @@
 """A study's options, and what the table itself shows, as one rule for each column that is drawn."""
 
 from collections.abc import Collection, Hashable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from gpumixgb.device import Array, Device
 from gpumixgb.errors import InputError
 from gpumixgb.methods.rules import Limits, Rule
 from gpumixgb.options import MethodKind, Options, Settings, check_int
+from gpumixgb.plan.blank_levels import blank_levels
 from gpumixgb.plan.columns import by_position, excluded_predictors, make_limits, read_where
 from gpumixgb.plan.dependence import Dependence, find_dependence
 from gpumixgb.plan.derived import Definitions, with_empty_columns
@@ -67,12 +69,16 @@ class Study:
         self.identities = {matrix.features[k].name: text for k, text in self._found.identities.items()}
         self._fillable = [index for index in fillable if index not in self._found.identities]
         derived |= self.identities
+        self._masks = {matrix.index_of[k]: mask for k, mask in masks.items() if k in matrix.index_of}
+        self._misled = self._leaks(derived)
+        self._implied = self._implied_conditions(where)
+        where |= self._implied
         definitions = Definitions(columns, derived, where, matrix.features)
         if not self._is_plain:
             self._matrix = with_empty_columns(matrix, definitions.derived, positions, columns)
         if self._matrix is not matrix:
             matrix, definitions = self._matrix, Definitions(columns, derived, where, self._matrix.features)
-        self._masks = {matrix.index_of[k]: mask for k, mask in masks.items() if k in matrix.index_of}
+            self._masks = {matrix.index_of[k]: mask for k, mask in masks.items() if k in matrix.index_of}
         self._limits = self._make_limits()
         named = {matrix.features[index].name: limits for index, limits in self._limits.items()}
         self._relations = Relations.of(columns, definitions, where, named)
@@ -97,13 +103,14 @@ class Study:
         options, index_of = self._options, self._matrix.index_of
         if self._settings.kind is not MethodKind.OUT_OF_BAG or self._settings.pmm_type is None:
             return Dependence()
-        if self._is_plain or options.predictors is not None:
+        if self._is_plain:
             return Dependence()
         ruled = set(in_where)
         for option in "bounds", "delta", "nrounds":
             if isinstance(settings := getattr(options, option), Mapping):
                 ruled |= by_position(self._table, option, settings).keys()
         unruled = set(self._fillable) - {index_of.get(position) for position in ruled}
+        unruled = unruled if options.predictors is None else set()
         return find_dependence(self._matrix, self._columns, self._fillable, unruled, derived)
 
     def _make_limits(self) -> dict[int, Limits]:
@@ -120,7 +127,10 @@ class Study:
                 has_sparse_donors=index in found.sparse,
                 has_few_donors=index in found.few,
             )
-            if each.low_text or each.high_text or each.has_sparse_donors or each.has_few_donors:
+            # The default lets a shift take a count or a date past the values that were observed.
+            may_pass = each.is_shifted and not column.floating and not self._is_plain
+            may_pass = may_pass and self._settings.kind is MethodKind.OUT_OF_BAG
+            if may_pass or each.low_text or each.high_text or index in found.sparse | found.few:
                 limits[index] = with_grid(each, Grid.of(column), column.floating, self._settings.makes_values)
         return limits
 
@@ -140,6 +150,7 @@ class Study:
             return Findings()
         relations, gaps = self._relations, self._fillable_gaps()
         skipped, latent = classify(relations, gaps | candidate_rows(relations, gaps))
+        latent = [name for name in latent if name not in self._implied]
         equations = [derived for derived in relations.derived if derived.holds(relations.values)]
         sources = {name for derived in equations for name in derived.variable.columns if name in gaps}
         grids = {
@@ -147,24 +158,46 @@ class Study:
             for name, index in self._indices.items()
             if name in sources and _has_order(self._matrix.features[index])
         }
-        return Findings(skipped, latent, [], [derived.name for derived in equations], grids)
+        floors = {each.name: low for each in equations if (low := each.floor(relations.values)) is not None}
+        return Findings(skipped, latent, [], self._implied, [each.name for each in equations], grids, floors)
 
-    def _leaks(self) -> dict[int, set[int]]:
+    def _leaks(self, derived: Collection[Hashable]) -> dict[int, set[int]]:
         """Find what the gaps that stay, by `columns` or a mask, would mislead."""
-        relations, kept = self._relations, {}
         if self._is_plain or self._settings.kind in _WITHOUT_PREDICTORS:
             return {}
-        handled = {self._indices.get(name) for name in (*relations.conditions, *self._derived_names())}
-        for index, feature in enumerate(self._matrix.features):
-            if feature.gaps and index not in handled:
-                if index not in self._fillable:
-                    kept[index] = self._gaps(index)
-                elif index in self._masks:
-                    kept[index] = self._gaps(index) & ~self._masks[index]
-        return leaks(self._matrix, kept, self._fillable)
+        fillable = set(self._fillable)
+        kept = {
+            index: self._gaps(index) & ~self._masks[index] if index in fillable else self._gaps(index)
+            for index, feature in enumerate(self._matrix.features)
+            if feature.gaps
+            and feature.name not in derived
+            and (index in self._masks or index not in fillable)
+        }
+        return leaks(self._matrix, kept, fillable)
 
-    def _derived_names(self) -> list[Hashable]:
-        return [derived.name for derived in self._relations.derived]
+    def _implied_conditions(self, where: Collection[Hashable]) -> dict[Hashable, str]:
+        """Find the gates of the misleading columns that have no expression, so that answers still count."""
+        matrix, xp, implied = self._matrix, self._xp, {}
+        gaps = {
+            index: xp.flatnonzero(self._gaps(index))
+            for index, others in self._misled.items()
+            if others and matrix.features[index].name not in where
+        }
+        for blank in (
+            blank_levels(matrix, gaps, lambda position: self._columns.read(self._table.names[position]))
+            if gaps
+            else ()
+        ):
+            name, text = matrix.features[blank.column].name, blank.condition(is_blank=False)
+            is_gate = blank.gate in self._misled[blank.column] and blank.gate not in self._misled
+            if not is_gate or matrix.features[blank.gate].name in where:
+                continue
+            with suppress(InputError):  # Some labels, such as intervals, cannot be written in an expression.
+                condition = self._columns.compile("where", name, text)
+                holds = evaluate(condition, {k: self._columns.read(k).values for k in condition.columns}) == 1
+                if not bool((self._gaps(blank.column) & self._masks.get(blank.column, False) & ~holds).any()):
+                    implied[self._columns.read(name).name] = text
+        return implied
 
     def _rows(self, leaking: Collection[int]) -> dict[int, tuple[Array, Array | None]]:
         """Give each column's rows to draw, and those of them that the result needs if it needs fewer."""
@@ -181,14 +214,17 @@ class Study:
                 )
                 required = xp.flatnonzero(needed).astype("int32")
             if index in leaking or name in relations.findings.latent:
-                rows[index] = xp.flatnonzero(self._gaps(index)).astype("int32"), required
+                drawn = self._gaps(index)
+                if name in relations.conditions and name not in relations.findings.latent:
+                    drawn &= evaluate(relations.conditions[name], relations.values) != 0
+                rows[index] = xp.flatnonzero(drawn).astype("int32"), required
             else:
                 rows[index] = required, None
         return rows
 
     def _part(self) -> Part:
         relations, features, options = self._relations, self._matrix.features, self._options
-        misled = self._leaks()
+        misled = self._misled
         leaking = {index for index, others in misled.items() if any(features[k].gaps for k in others)}
         hidden = sorted(leaking.difference(self._fillable))
         masks = {k: mask for k, mask in self._masks.items() if k in leaking or k not in self._fillable}

@@ -141,6 +141,7 @@ class FittedModel:
     settings: dict[str, Any]
     findings: Findings = field(default_factory=Findings)
     clusters: dict[tuple[int, ...], FittedClusters] = field(default_factory=dict)
+    never_together: list[tuple[Hashable, Hashable]] = field(default_factory=list)
     _observed: dict[int, ObservedColumn] = field(default_factory=dict)
 
     def observed(self, models: ColumnModels) -> ObservedColumn:

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
 
 from gpumixgb.device import Array
-from gpumixgb.engine.chain import Chain, Fitter
+from gpumixgb.engine.chain import Chain, Fitter, Job
 from gpumixgb.engine.record import ChainResults
 from gpumixgb.engine.run import open_part
 from gpumixgb.engine.saved.clusters import fit_clusters
@@ -18,6 +18,7 @@ from gpumixgb.errors import InputError
 from gpumixgb.methods.base import Sampler
 from gpumixgb.methods.registry import make_method
 from gpumixgb.options import MethodKind, Options, resolve
+from gpumixgb.plan.dependence import twins
 from gpumixgb.plan.expressions import Columns
 from gpumixgb.plan.setup import Setup
 from gpumixgb.table.base import Table
@@ -59,6 +60,23 @@ def check_options(options: Options, table: Table) -> None:
         raise InputError(
             f"Several columns are named {name!r}, and new rows are matched by name. Rename them."
         )
+
+
+@dataclass(frozen=True)
+class _FittingJob(Job):
+    """A job whose sequential start also does without a column's later `twins`, complete though they are.
+
+    New rows may lack both, and a few sweeps would never part them from each other's random first fill.
+    """
+
+    twins: Mapping[int, set[int]] = field(default_factory=dict)
+
+    def excluded_predictors(self, turn: int, is_first_sweep: bool) -> frozenset[int]:
+        excluded = super().excluded_predictors(turn, is_first_sweep)
+        if not is_first_sweep or self.initial != "sequential":
+            return excluded
+        twins = self.twins.get(self.targets[turn].index, set())
+        return excluded | twins.intersection(target.index for target in self.targets[turn:])
 
 
 class _CompletedChain(Chain):
@@ -106,7 +124,7 @@ class ModelFitter:
         for name in setup.relations.values:
             if name not in setup.relations.conditions or name in (setup.options.derived or {}):
                 self._read(name)
-        for name, text in (setup.options.where or {}).items():
+        for name, text in {**(setup.options.where or {}), **setup.relations.findings.implied}.items():
             fitted.compile("where", name, text)
 
     def _read(self, name: Hashable) -> Column:
@@ -149,6 +167,7 @@ class ModelFitter:
             seed=setup.seed,
             settings=settings,
             clusters=clusters,
+            never_together=setup.never_together,
             findings=replace(setup.relations.findings, answered_shares=shares),
         )
 
@@ -163,8 +182,10 @@ class ModelFitter:
         with open_part(setup, number, setup.m, part.complete_columns, for_new_rows=True) as work:
             context = replace(work.context, settings=replace(setup.settings, maxit=iteration + 1))
 
+            job = _FittingJob(**vars(work.job), twins=twins(part.matrix))
+
             def completed(chain: int = 0) -> _CompletedChain:
-                return _CompletedChain(work.job, *work.start(chain, states[chain]))
+                return _CompletedChain(job, *work.start(chain, states[chain]))
 
             def task(number: int) -> None:
                 chain = completed(number)

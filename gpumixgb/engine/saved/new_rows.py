@@ -115,8 +115,8 @@ def _relations(model: FittedModel, new: Conformed) -> Relations:
         for column in models
         if column.limits
     }
-    definitions = Definitions(columns, model.derived, model.where, features)
-    relations = Relations.of(columns, definitions, model.where, limits)
+    where = model.where | model.findings.implied
+    relations = Relations.of(columns, Definitions(columns, model.derived, where, features), where, limits)
     donors = {
         each.feature.name: each.exact for each in model.columns if each.feature.name in relations.values
     }

@@ -53,7 +53,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "model": (
         FittedModel,
         _keys(
-            "names columns fillable by groups where derived m seed settings findings clusters",
+            "names columns fillable by groups where derived m seed settings findings clusters never_together",
             passed_through="passed",
         ),
     ),
@@ -69,7 +69,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
         _keys("exact low high delta low_text high_text shifts grid has_sparse_donors has_few_donors"),
     ),
     "grid": (Grid, _keys("step offset decimals low high zero smallest mean")),
-    "findings": (Findings, _keys("skipped latent hidden equations grids answered_shares")),
+    "findings": (Findings, _keys("skipped latent hidden implied equations grids floors answered_shares")),
     "matching": (Matching, _keys("model donors order keys k as_probability strata shift")),
     "prediction": (Prediction, _keys("model output")),
     "output": (Output, _keys("value")),
