@@ -7,6 +7,7 @@ workers with one, and calculates the time for 10^9 rows. `agreement` compares wi
 """
 
 import argparse
+import logging
 import math
 import resource
 import sys
@@ -27,6 +28,8 @@ import gpumixgb as gm
 
 INCOMPLETE = 3
 FORMULAS = {"gaussian": "y ~ x0 + x1 + x2", "binomial": "I(y > 0) ~ x0 + x1 + x2"}
+# By default, Dask's shuffle may buffer 1.1 GB on each worker.
+SMALL_BUFFERS = {"distributed.p2p.comm.buffer": "16 MB", "distributed.p2p.storage.buffer": "16 MB"}
 
 
 def partition(number: int, rows: int, width: int) -> pd.DataFrame:
@@ -55,11 +58,12 @@ def cluster(workers: int, limit: int | str = "auto") -> Iterator[Client]:
     """Start workers of one thread each, which have imported everything."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        dask.config.set({"temporary-directory": folder}),
+        dask.config.set({"temporary-directory": folder, **SMALL_BUFFERS}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
             memory_limit=limit,
+            silence_logs=logging.ERROR,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
         ) as started,
@@ -76,7 +80,7 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def memory(workers: int, limit: int, columns: int = 40, each: int = 25_000) -> None:
+def memory(workers: int, limit: int, columns: int = 40, each: int = 20_000) -> None:
     """Impute, pool and read back a table of four times the memory of all workers together."""
     from bench.blocks import peak_bytes
 

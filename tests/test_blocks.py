@@ -140,6 +140,18 @@ def test_the_options_of_a_study_apply_in_every_block():
     assert done.flag.equals(table.flag) and (done.high == (done.y > 1)).all()
 
 
+def test_the_outcome_model_is_found_once(monkeypatch):
+    from test_outcome_models import product_tables
+
+    monkeypatch.setattr(
+        "gpumixgb.engine.result.choose_outcome_model", lambda _: pytest.fail("A block chose.")
+    )
+    imp = gm.impute(split(product_tables()[1], 500), m=2, seed=1, device="cpu", block_rows=1000)
+    assert "x:z" in imp.settings["outcome_model"] and imp.settings["analysis"] is None
+    assert imp.block(1).settings["outcome_model"] == imp.settings["outcome_model"]
+    assert imp.pool("y ~ x * z").table.estimate["x:z"] == pytest.approx(2, abs=0.06)
+
+
 def test_rounds_are_chosen_once():
     imp = quick(split(linear()[0], 200), block_rows=200, method="mixgb-boot", nrounds="cv")
     assert imp.block(0).settings["nrounds"] == imp.block(1).settings["nrounds"] != "cv"

@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from gpumixgb.blocks.layout import Layout, Partitions
@@ -11,6 +12,7 @@ from gpumixgb.blocks.scheduler import Memory, task
 from gpumixgb.blocks.survey import Survey, library_of
 from gpumixgb.device import choose
 from gpumixgb.engine.assess import cross_validated_rounds
+from gpumixgb.engine.trial import choose_outcome_model, is_undecided
 from gpumixgb.errors import InputError
 from gpumixgb.options import Options, is_auto
 from gpumixgb.plan.clusters import detect
@@ -24,6 +26,7 @@ from gpumixgb.table.matrix import to_matrix
 
 # Dask fills up to 70% of a worker's memory with results before it spills them. A GPU holds no results.
 _HOST_SHARE, _GPU_SHARE = 0.25, 0.6
+_LIBRARIES = 300_000_000  # Bytes that a worker holds before it has any data.
 # Bytes that a block takes while it is imputed, beside the copies of its frame.
 _FRAME_COPIES, _PER_CELL, _PER_ROW, _PER_FILL = 3, 16, 400, 16
 _SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2_000_000, 2000, 50_000
@@ -35,12 +38,13 @@ def rows_that_fit(survey: Survey, m: int, memory: Memory) -> int:
     gaps = [1 - column.observed / survey.rows for column in survey.columns if column.observed < survey.rows]
     engine = _PER_ROW + _PER_CELL * (len(survey.columns) + len(gaps)) + _PER_FILL * m * sum(gaps)
     frames = _FRAME_COPIES * survey.size / survey.rows
+    host = memory.host - _LIBRARIES
     if memory.gpu is None:
-        return int(_HOST_SHARE * memory.host / (frames + engine))
+        return int(_HOST_SHARE * host / (frames + engine))
     if library_of(survey.empty).__name__ == "cudf":  # The workers keep finished blocks on the GPU too.
         return int(_HOST_SHARE * memory.gpu / (frames + engine))
     on_host = frames + _PER_FILL * m * sum(gaps)
-    return int(min(_HOST_SHARE * memory.host / on_host, _GPU_SHARE * memory.gpu / engine, MOST["rows"]))
+    return int(min(_HOST_SHARE * host / on_host, _GPU_SHARE * memory.gpu / engine, MOST["rows"]))
 
 
 def refuse_whole_table_terms(what: str, texts: Iterable[Any]) -> None:
@@ -82,18 +86,17 @@ def settle(partitions: Partitions, options: Options, layout: Layout) -> tuple[Ch
     """Check the options and make the choices on samples, which stay with the workers."""
     scheduler, empty = partitions.scheduler, wrap(partitions.empty)
     size = min(max(_SAMPLE_CELLS // len(empty.names), _FEWEST_SAMPLED), _MOST_SAMPLED)
-    rows, by = partitions.sample(layout, size), sorted(empty.positions(options.by, "by"))
-    samples = [rows]
+    rows, by, others = partitions.sample(layout, size), sorted(empty.positions(options.by, "by")), []
     if options.cluster is not None and layout.rows > size:
-        # The first rows show clusters that lie together, and random rows show large ones. Any others show
-        # only in a sample of all rows with some values of their id.
+        # Random rows show large clusters, and the first rows show clusters that lie together. Any others show
+        # only in a sample of all the rows of some ids.
         if is_auto(options.cluster):
-            ids = scheduler.compute([task(_possible_ids, rows, options)])[0]
+            (rows,), (ids,) = scheduler.keep([rows], partial(_possible_ids, options=options))
         else:
             ids = [empty.position(options.cluster, "cluster")]
-        whole = [partitions.sample(replace(layout, unit=[position]), size) for position in ids]
-        samples = [*whole, partitions.head(size), rows]
-    return scheduler.compute([task(_settle, partitions.survey, options, layout, by, *samples)])[0]
+        others = [partitions.sample(replace(layout, unit=[position]), size) for position in ids]
+        others.append(partitions.head(size))
+    return scheduler.compute([task(_settle, partitions.survey, options, layout, by, rows, *others)])[0]
 
 
 def _possible_ids(sample: Any, options: Options) -> list[int]:
@@ -107,24 +110,26 @@ def _possible_ids(sample: Any, options: Options) -> list[int]:
     return [*found, *(each for each in distinct if table.column(each).kind is Kind.TEXT)][:8]
 
 
-def _roles(options: Options, samples: Iterable[Any]) -> dict[str, Any]:
-    """Find the cluster and the time in the first sample that shows them."""
-    *others, rows = samples
+def _roles(options: Options, rows: Any, others: Sequence[Any]) -> tuple[dict[str, Any], Any]:
+    """Find the cluster and the time in the first sample that shows them, and the sample to go on with."""
     for sample in others:
         try:
             roles = detect(wrap(sample), options)
         except InputError:  # It may have too few clusters. What is wrong with the options is raised below.
             continue
         if roles["cluster"] is not None:
-            return roles
-    return detect(wrap(rows), options)
+            is_typical = (
+                sample is not others[-1] and sample[roles["cluster"]].nunique() >= _FEWEST_SAMPLED // 10
+            )
+            return roles, sample if is_typical else rows
+    return detect(wrap(rows), options), rows
 
 
 def _settle(
-    survey: Survey, options: Options, layout: Layout, by: list[int], *samples: Any
+    survey: Survey, options: Options, layout: Layout, by: list[int], rows: Any, *others: Any
 ) -> tuple[Choices, Layout]:
-    roles = _roles(options, samples)
-    options, table, device = replace(options, **roles), wrap(samples[-1]), choose(options.device)
+    roles, sample = _roles(options, rows, others)
+    options, table, device = replace(options, **roles), wrap(sample), choose(options.device)
     unit = by if roles["cluster"] is None else [table.position(roles["cluster"], "cluster")]
     named = [table.names[position] for position in table.positions(options.categorical, "categorical")]
     # A sample has too few rows of a small group to check it, so the blocks do that.
@@ -137,12 +142,14 @@ def _settle(
         setup = Setup(table, options if table.n_rows == survey.rows else trial, device)
         if isinstance(options.nrounds, str):
             setup.set_rounds(cross_validated_rounds(setup, for_new_rows=False))
+        if not by and is_undecided(setup):
+            options = replace(options, analysis=choose_outcome_model(setup))
         setup.warn()
     passed = {
         name: reason
         for name, reason in setup.passed.items()
         # A column that is observed too seldom to show in the sample is still imputed.
-        if reason == "excluded" or not _is_unsampled(survey, samples[-1], table.position(name, "columns"))
+        if reason == "excluded" or not _is_unsampled(survey, sample, table.position(name, "columns"))
     }
     texts = [feature.name for feature in setup.matrix.features if feature.kind is Kind.TEXT]
     fixed = replace(
@@ -152,7 +159,7 @@ def _settle(
         categorical=[*named, *(name for name in texts if name not in roles.values())],
     )
     messages = [each.message for each in caught if isinstance(each.message, Warning)]
-    return Choices(fixed, passed, messages), layout.with_units(unit, samples[-1])
+    return Choices(fixed, passed, messages), layout.with_units(unit, rows)
 
 
 def _is_unsampled(survey: Survey, sample: Any, position: int) -> bool:

@@ -72,7 +72,9 @@ def impute_blocks(frame: Any, options: Options, block_rows: int | None) -> Block
         )
         with progress_bar(count, options.progress) as advance:
             blocks, summaries = scheduler.keep(
-                [task(job.impute, *each) for each in enumerate(partitions.to_blocks(layout))], advance
+                [task(job.impute, *each) for each in enumerate(partitions.to_blocks(layout))],
+                Block.summary,
+                advance,
             )
     stored = StoredBlocks.of(partitions, layout, blocks, summaries)
     return BlockImputations(stored, choices)
@@ -124,8 +126,7 @@ class _Job:
             completed = as_completed(setup, complete(setup))
         size = int(frame.memory_usage(deep=True).sum())
         dtypes = {position: self.empty.dtypes.iloc[position] for position in coded}
-        settings = {**completed.settings, "cluster": options.cluster, "time": options.time}
-        completed = replace(completed, passed_through=self.passed, settings=settings)
+        completed = replace(completed, passed_through=self.passed)
         return Block(completed, keys % self.survey.rows, dtypes, size)
 
     def _checkpoint(self, number: int) -> Path | None:

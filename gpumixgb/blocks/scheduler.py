@@ -82,9 +82,12 @@ class Scheduler(ABC):
 
     @abstractmethod
     def keep(
-        self, tasks: Sequence[Delayed], advance: Callable[[], None] = lambda: None
+        self,
+        tasks: Sequence[Delayed],
+        summarise: Callable[[Any], Any],
+        advance: Callable[[], None] = lambda: None,
     ) -> tuple[list[Delayed], list[Any]]:
-        """Compute results, and keep them out of this process. Return them, and each one's `summary`."""
+        """Compute results, and keep them out of this process. Return them, and a summary of each."""
 
     @abstractmethod
     def memory(self) -> Memory:
@@ -112,10 +115,13 @@ class Cluster(Scheduler):
             return self._client.gather(self._client.compute(list(tasks)))
 
     def keep(
-        self, tasks: Sequence[Delayed], advance: Callable[[], None] = lambda: None
+        self,
+        tasks: Sequence[Delayed],
+        summarise: Callable[[Any], Any],
+        advance: Callable[[], None] = lambda: None,
     ) -> tuple[list[Delayed], list[Any]]:
         with naming_failures(self._client):
-            futures = self._client.compute([*tasks, *(task(_summary, each) for each in tasks)])
+            futures = self._client.compute([*tasks, *(task(_summary, summarise, each) for each in tasks)])
             for future in as_completed(futures[len(tasks) :], loop=self._client.loop):
                 future.result()
                 advance()
@@ -141,7 +147,10 @@ class Local(Scheduler):
         return list(dask.compute(*tasks, scheduler="synchronous"))
 
     def keep(
-        self, tasks: Sequence[Delayed], advance: Callable[[], None] = lambda: None
+        self,
+        tasks: Sequence[Delayed],
+        summarise: Callable[[Any], Any],
+        advance: Callable[[], None] = lambda: None,
     ) -> tuple[list[Delayed], list[Any]]:
         folder = _Folder()
 
@@ -149,7 +158,7 @@ class Local(Scheduler):
             with (folder.path / str(number)).open("wb") as file:
                 pickle.dump(result, file, pickle.HIGHEST_PROTOCOL)
             advance()
-            return _summary(result)
+            return _summary(summarise, result)
 
         summaries = self.compute([task(store, *numbered) for numbered in enumerate(tasks)])
         return [task(_load, folder, number) for number in range(len(tasks))], summaries
@@ -181,8 +190,8 @@ def _load(folder: _Folder, number: int) -> Any:
         return pickle.load(file)
 
 
-def _summary(result: Any) -> Any:
-    return result and result.summary()
+def _summary(summarise: Callable[[Any], Any], result: Any) -> Any:
+    return None if result is None else summarise(result)
 
 
 def _gpu_memory(name: str) -> int | None:
