@@ -158,7 +158,7 @@ def _could_be_saved(state: State, setup: Setup, part: Part) -> bool:
     targets, values, moments = part.visit_sequence, part.matrix.values, state.moments
     if len(state.cells) != len(targets) or moments.shape[1:] != (len(targets), 2) or moments.dtype != float:
         return False
-    if not 0 < state.iterations <= max(setup.settings.maxit, setup.requested.maxit):
+    if not 0 < state.iterations <= max(setup.most_iterations, setup.requested.maxit):
         return False
     for index, cells in zip(targets, state.cells, strict=True):
         if cells.shape != part.rules[index].missing.shape:

@@ -51,6 +51,13 @@ class Result:
         with device.current():
             yield Setup(self.table, self.options, device)
 
+    def states(self) -> dict[ChainKey, State]:
+        return {
+            (number, chain): record.state(chain)
+            for number, record in self.records.items()
+            for chain in range(len(record.moments))
+        }
+
     def iterate(self, iterations: int, progress: bool) -> Completed:
         more = check_int("iterations", iterations, least=1)
         with self._again() as setup:
@@ -59,14 +66,9 @@ class Result:
                     f"Method {self.options.method!r} has no iterations to add. Impute again instead."
                 )
             # A run that ended within its burn-in did not make the iterations that a longer one would.
-            records = self.records if setup.settings.maxit > setup.settings.burn_in else {}
-            setup.settings = replace(setup.settings, maxit=setup.settings.maxit + more)
-            setup.options = replace(setup.options, maxit=setup.settings.maxit, progress=progress)
-            states = {
-                (number, chain): record.state(chain)
-                for number, record in records.items()
-                for chain in range(setup.m)
-            }
+            states = self.states() if setup.settings.maxit > setup.settings.burn_in else {}
+            setup.set_maxit(setup.settings.maxit + more)
+            setup.options = replace(setup.options, progress=progress)
             return as_completed(setup, _finish(setup, states, setup.device.name, None))
 
     def importance(self, name: Hashable) -> pd.Series:
@@ -127,13 +129,17 @@ def complete(setup: Setup, for_new_rows: bool = False) -> Result:
                 decide(setup) if client is None else call_on(client, device, setup, decide)
             )
         states = checkpoint.resume(setup, device) if checkpoint else {}
-        # A released version made all the iterations of `analysis`, also where the model is now dropped.
-        if (made := max((state.iterations for state in states.values()), default=0)) > setup.settings.maxit:
-            setup.settings, setup.options = (
-                replace(setup.settings, maxit=made),
-                replace(setup.options, maxit=made),
-            )
-        return _finish(setup, states, device, checkpoint)
+        # The default goes on while its chains disagree. A checkpoint's chains may be further on already.
+        stride, most = setup.settings.maxit, setup.most_iterations
+        made = max((state.iterations for state in states.values()), default=stride)
+        maxit = max(made, min(-(-made // stride) * stride, most))
+        while True:
+            if maxit > stride:
+                setup.set_maxit(maxit)
+            result = _finish(setup, states, device, checkpoint)
+            if maxit >= most or not _trace(setup, result.records).disagreeing():
+                return result
+            states, maxit = result.states(), maxit + stride
 
 
 def _finish(
@@ -173,7 +179,7 @@ def as_completed(setup: Setup, result: Result) -> Completed:
         return feature.position, fill
 
     with table.device.current():
-        drawn, trace = _merged(setup, result.records)
+        drawn, trace = _fills(setup, result.records), _trace(setup, result.records)
     drawn = {index: fill.to(setup.device) for index, fill in drawn.items()}
     position = partial(table.position, option="derived")
     fills = final_fills(table, setup.relations, features, drawn, setup.m, position, in_table)
@@ -199,28 +205,40 @@ def shown_settings(setup: Setup) -> dict[str, Any]:
     return deepcopy(shown)
 
 
-def _merged(setup: Setup, records: Mapping[int, ChainResults]) -> tuple[dict[int, Fill], Trace]:
-    """All parts' fills, by column of the matrix, and their moments."""
-    pieces: dict[int, list[tuple[Fill, np.ndarray]]] = {}
+def _fills(setup: Setup, records: Mapping[int, ChainResults]) -> dict[int, Fill]:
+    """Join all parts' fills, by column of the matrix."""
+    pieces: dict[int, list[Fill]] = {}
     for number, record in records.items():
-        part, moments = setup.parts[number], to_host(record.moments)
-        for turn, (index, fill) in enumerate(zip(part.visit_sequence, record.fills, strict=True)):
-            own = fill if part.rows is None else fill.within(setup.table.device.asarray(part.rows))
-            pieces.setdefault(index, []).append((own, moments[:, :, turn]))
-    if not pieces:
-        return {}, Trace.empty(setup.m)
-    features, fills, columns = setup.matrix.features, {}, []
-    for index, own_pieces in pieces.items():
-        own_fills, own_moments = zip(*own_pieces, strict=True)
-        fills[index] = Fill.joined(own_fills)
-        columns.append(_pooled(np.array(own_moments), [len(fill.missing) for fill in own_fills]))
+        part = setup.parts[number]
+        for index, fill in zip(part.visit_sequence, record.fills, strict=True):
+            piece = fill if part.rows is None else fill.within(setup.table.device.asarray(part.rows))
+            pieces.setdefault(index, []).append(piece)
+    return {index: Fill.joined(fills) for index, fills in pieces.items()}
+
+
+def _trace(setup: Setup, records: Mapping[int, ChainResults]) -> Trace:
+    """Pool all parts' moments."""
+    moments: dict[int, list[np.ndarray]] = {}
+    sizes: dict[int, list[int]] = {}
+    for number, record in records.items():
+        on_host = to_host(record.moments)
+        for turn, index in enumerate(setup.parts[number].visit_sequence):
+            moments.setdefault(index, []).append(on_host[:, :, turn])
+            sizes.setdefault(index, []).append(len(record.fills[turn].missing))
+    if not moments:
+        return Trace.empty(setup.m)
+    columns = [_pooled(np.array(moments[index]), sizes[index]) for index in moments]
     # A chain that stops by itself has one state to show, and none to judge convergence by.
     shown = slice(-1, None) if setup.settings.kind is MethodKind.FOREST_MEAN else slice(None)
-    return fills, Trace.of([features[index] for index in pieces], np.stack(columns, axis=2)[:, shown])
+    features, shares = (
+        [setup.matrix.features[index] for index in moments],
+        [sum(counts) / setup.table.n_rows for counts in sizes.values()],
+    )
+    return Trace.of(features, np.stack(columns, axis=2)[:, shown], shares)
 
 
 def _pooled(moments: np.ndarray, sizes: list[int]) -> np.ndarray:
-    """The mean and variance of groups taken together. Groups lie along the first axis, those two the last."""
+    """Pool groups' means and variances. The groups lie along the first axis, and those two along the last."""
     means, variances = moments[..., 0], moments[..., 1]
     mean = np.average(means, axis=0, weights=sizes)
     variance = np.average(variances + (means - mean) ** 2, axis=0, weights=sizes)

@@ -9,6 +9,7 @@ from scipy.special import fdtri
 
 from gpumixgb.table.matrix import Feature
 
+_NEGLIGIBLE_SHARE = 0.005
 _FALSE_ALARMS = 0.05
 # Chains that mix well still remember their last iteration, by about this correlation.
 _AUTOCORRELATION = 0.25
@@ -22,17 +23,22 @@ class Trace:
     names: list[Hashable]
     means: np.ndarray
     variances: np.ndarray
+    negligible: frozenset[Hashable] = frozenset()
+    """The columns with too few imputed cells to move any estimate."""
 
     @classmethod
     def empty(cls, m: int) -> "Trace":
         return cls([], np.empty((m, 0, 0)), np.empty((m, 0, 0)))
 
     @classmethod
-    def of(cls, features: Sequence[Feature], moments: np.ndarray) -> "Trace":
-        """From means and variances in the matrix's units, which lie along the last axis."""
+    def of(cls, features: Sequence[Feature], moments: np.ndarray, shares: Sequence[float]) -> "Trace":
+        """Convert means and variances from the matrix's units. `shares` of the rows were imputed."""
         centre, scale = np.array([(feature.centre, feature.scale) for feature in features]).T
         names = [feature.name for feature in features]
-        return cls(names, centre + scale * moments[..., 0], scale**2 * moments[..., 1])
+        negligible = frozenset(
+            name for name, share in zip(names, shares, strict=True) if share < _NEGLIGIBLE_SHARE
+        )
+        return cls(names, centre + scale * moments[..., 0], scale**2 * moments[..., 1], negligible)
 
     def frame(self) -> pd.DataFrame:
         chain, iteration, column = np.indices(self.means.shape).reshape(3, -1)
@@ -78,4 +84,7 @@ class Trace:
         if not (rhat := self.rhat()):
             return []
         limit = self.rhat_limit()
-        return sorted((name for name in rhat if rhat[name] > limit), key=lambda name: -rhat[name])
+        return sorted(
+            (name for name in rhat if rhat[name] > limit and name not in self.negligible),
+            key=lambda name: -rhat[name],
+        )

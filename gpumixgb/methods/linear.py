@@ -97,7 +97,7 @@ class LinearTerms:
         table += [(3, *main[position], 0, 0, knot) for position, knot in self.knots]
         return np.array(table, "float32")
 
-    @property
+    @cached_property
     def _plain(self) -> int:
         return len(self.columns) - len(self.codes)
 

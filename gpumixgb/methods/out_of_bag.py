@@ -70,6 +70,8 @@ class OutOfBag(Method):
             return RandomDonor.of(donors[:1])
         if tuning.is_determined:  # A penalised model would now and then draw a class that cannot be.
             return Prediction(tuning.model, Output.LIKELIEST_CLASS)
+        if tuning.discriminant is not None and settings.random_categories:
+            return tuning.discriminant.fit(step.values, training)
         model = donor_model = (
             tuning.model if settings.pmm_type == 0 else self.fit_model(step, tuning, training)
         )

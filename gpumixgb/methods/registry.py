@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpumixgb.methods.base import Context, Method
+from gpumixgb.methods.blocked import BlockedOutOfBag
 from gpumixgb.methods.compatible import Compatible
 from gpumixgb.methods.joint import JointNormal
 from gpumixgb.methods.marginal import Marginal
 from gpumixgb.methods.mixgb import Mixgb
 from gpumixgb.methods.multilevel import Multilevel
-from gpumixgb.methods.out_of_bag import OutOfBag
 from gpumixgb.methods.outcome import OutcomeModel
 from gpumixgb.methods.regression import Regression
 from gpumixgb.methods.small_groups import SmallGroups
@@ -17,7 +17,7 @@ from gpumixgb.methods.trees import TreeMethod
 from gpumixgb.options import MethodKind
 
 REGISTRY: dict[MethodKind, Callable[[Context], Method]] = {
-    MethodKind.OUT_OF_BAG: OutOfBag,
+    MethodKind.OUT_OF_BAG: BlockedOutOfBag,
     MethodKind.BOOSTING: Mixgb,
     MethodKind.REGRESSION: Regression,
     MethodKind.TREE: TreeMethod,

@@ -1,6 +1,8 @@
 """The default method's choices of terms, scale and columns, and its models of the gaps and of the spread."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +17,13 @@ _SAMPLE_ROWS = 10_000
 # Main terms are screened past the second number, and past the first where the rows are not ample.
 _UNSCREENED_TERMS, _MOST_TERMS, _FEWEST_SCREENED = 128, 512, 8
 _MOST_FACTORS, _TESTED_CLASSES = 12, 4
-_KNOTS, _ROWS_PAST_A_KNOT, _MOST_SPLINES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98), 60, 6
+# The quantiles at which splines have knots. Columns that got the first set may get the second too, where that
+# explains a good share of what is left.
+_SPLINE_STAGES = (
+    ((0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98), 0.0),
+    ((0.01, 0.04, 0.07, 0.15, 0.22, 0.37, 0.43, 0.57, 0.63, 0.78, 0.85, 0.93, 0.96, 0.99), 0.02),
+)
+_ROWS_PAST_A_KNOT, _MOST_SPLINES = 25, 6
 _MOST_PILOT_COLUMNS = 64
 _QUANTILES = 40
 # A residual is rescaled for a recipient by no more than the square of this factor.
@@ -52,7 +60,8 @@ def select_terms(
 
     main = terms.design(values, observed)[1:]
     residuals, room = _residuals(main, responses), min(rows, len(sample)) // AMPLE_ROWS
-    for extend in (_with_products, _with_splines) if nonlinear else ():
+    splines = (partial(_with_splines, *stage) for stage in _SPLINE_STAGES)
+    for extend in (partial(_with_products), *splines) if nonlinear else ():
         if 0 < terms.width < room and (
             extended := extend(terms, main, residuals[tested], room - terms.width)
         ):
@@ -73,19 +82,27 @@ def _with_products(terms: LinearTerms, main: Array, residuals: Array, room: int)
     return replace(terms, factors=sorted(np.argsort(-strength, kind="stable")[:count].tolist()))
 
 
-def _with_splines(terms: LinearTerms, main: Array, residuals: Array, room: int) -> LinearTerms | None:
-    """Add linear splines in the numbers along which a residual clearly bends."""
+def _with_splines(
+    quantiles: Sequence[float],
+    least_share: float,
+    terms: LinearTerms,
+    main: Array,
+    residuals: Array,
+    room: int,
+) -> LinearTerms | None:
+    """Add linear splines in the numbers where they explain `least_share` of a residual's variance."""
     xp, numbers = namespace(main), len(terms.columns) - len(terms.codes)
     positions = [
         place
         for place in (range(numbers) if numbers <= _MOST_PILOT_COLUMNS else terms.factors)
         if place < numbers
     ]
-    if not positions or room < len(_KNOTS):
+    if not positions or room < len(quantiles) or (least_share and not terms.knots):
         return None
+    positions = sorted({position for position, _ in terms.knots}) or positions
     block = main[xp.asarray(positions)]
     ordered = to_host(xp.sort(block[:, :2000], axis=1))
-    shares = [share for share in _KNOTS if min(share, 1 - share) * main.shape[1] >= _ROWS_PAST_A_KNOT]
+    shares = [share for share in quantiles if min(share, 1 - share) * main.shape[1] >= _ROWS_PAST_A_KNOT]
     knots = ordered[:, (np.array(shares) * ordered.shape[1]).astype(int)]
     basis = xp.empty((len(block), 1 + len(shares), block.shape[1]), "float32")
     basis[:, 0], basis[:, 1:] = block, xp.maximum(block[:, None] - xp.asarray(knots)[:, :, None], 0)
@@ -101,13 +118,16 @@ def _with_splines(terms: LinearTerms, main: Array, residuals: Array, room: int) 
         ]
     )
     chosen: list[tuple[int, float]] = []
-    for place in np.argsort(-statistics, kind="stable")[: min(_MOST_SPLINES, room // len(_KNOTS))]:
-        if statistics[place] > len(shares) + 2 * np.log(len(positions) * len(residuals)) + 10:
+    for place in np.argsort(-statistics, kind="stable")[: min(_MOST_SPLINES, room // len(quantiles))]:
+        if (
+            statistics[place] - least_share * main.shape[1]
+            > len(shares) + 2 * np.log(len(positions) * len(residuals)) + 10
+        ):
             inner = (
                 knot for knot in np.unique(knots[place]) if ordered[place, 0] < knot < ordered[place, -1]
             )
             chosen += [(positions[place], float(knot)) for knot in inner]
-    return replace(terms, knots=chosen) if chosen else None
+    return replace(terms, knots=sorted({*terms.knots, *chosen})) if chosen else None
 
 
 def _centred(rows: Array) -> Array:

@@ -8,6 +8,7 @@ from gpumixgb.device import Array, namespace, tally, to_host
 from gpumixgb.methods.base import Context, Step
 from gpumixgb.methods.boosting import EarlyStopping, Rows, Trainer, sketch
 from gpumixgb.methods.column import MOST_CLASSES, Target
+from gpumixgb.methods.discriminant import Discriminant
 from gpumixgb.methods.linear import LinearTerms, indicators
 from gpumixgb.methods.model import LevelEffects, LinearFit, Model, Trees
 from gpumixgb.methods.resampling import HalfSamples, Split
@@ -53,6 +54,10 @@ class Tuning:
         A score for being missing, and a model of the residuals' size, where the data show a need for them.
     is_determined
         Whether the pilot's model got the class of every held-out row right.
+    unexplained
+        The share of a number's variance that the pilot's model leaves in held-out rows.
+    discriminant
+        For a column with many levels, the model that takes the place of matching on a score, if it is better.
     """
 
     target: Target
@@ -72,6 +77,8 @@ class Tuning:
     propensity: LinearFit | None = None
     log_spread: LinearFit | None = None
     is_determined: bool = False
+    unexplained: float = 1.0
+    discriminant: Discriminant | None = None
 
     @property
     def largest_label(self) -> float:
@@ -171,11 +178,16 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
         return replace(tuning, is_determined=_is_determined(tuning, values))
     tuning = _with_trees(context, step, tuning)
     assert tuning.model is not None
-    held_out, main_terms = split.held_out[:_PILOT_ROWS], terms.main
-    propensity = fit_propensity(values, main_terms, target.observed[sample], target.missing, dtype)
-    residuals = labels[held_out] - tuning.model.predict(values, rows := target.observed[held_out])
+    held_out, model = split.held_out[:_PILOT_ROWS], tuning.model
+    if target.feature.levels and len(held_out) >= _FEWEST_VALIDATION_ROWS and terms.width:
+        discriminant = Discriminant.if_better(values, target, terms.main, split, model, dtype)
+        tuning = replace(tuning, discriminant=discriminant)
+    residuals = labels[held_out] - model.predict(values, rows := target.observed[held_out])
     return replace(
-        tuning, propensity=propensity, log_spread=fit_log_spread(values, main_terms, rows, residuals, dtype)
+        tuning,
+        propensity=fit_propensity(values, terms.main, target.observed[sample], target.missing, dtype),
+        log_spread=fit_log_spread(values, terms.main, rows, residuals, dtype),
+        unexplained=float((residuals**2).mean() / labels.var()),
     )
 
 
@@ -224,7 +236,7 @@ def _with_trees(context: Context, step: Step, tuning: Tuning) -> Tuning:
         return tuning
     columns = screen_columns(values, columns, target, training, tuning.labels, start)
     # Bins finer than a small table can support cost time, and let trees fit noise.
-    bins = min(max(int(2 * len(values) ** 0.5), 32), 256)
+    bins = min(max(int(4 * len(values) ** 0.5), 32), 256)
     trainer = Trainer(context, columns, sketch(context, values, columns, _SKETCHED_ROWS), bins)
     floor = 0.05 if target.classes else 0.0
     stopping = EarlyStopping(tuning.rows(values, validation, columns, start), _PATIENCE, _LEAST_GAIN, floor)

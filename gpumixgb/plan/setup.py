@@ -168,6 +168,16 @@ class Setup:
             else ""
         )
 
+    @property
+    def most_iterations(self) -> int:
+        """The iterations that a run may reach. With no `maxit`, the default goes on while chains disagree."""
+        goes_on = self.options.maxit is None and 0 < self.settings.burn_in < self.settings.maxit
+        return self.settings.maxit * (3 if goes_on else 1)
+
+    def set_maxit(self, maxit: int) -> None:
+        """Go on as if `maxit` had been this."""
+        self.options, self.settings = replace(self.options, maxit=maxit), replace(self.settings, maxit=maxit)
+
     def set_rounds(self, rounds: Mapping[int, int]) -> None:
         """Go on as if `nrounds` had given these, which are by column of the matrix."""
         named = {self.matrix.features[index].name: count for index, count in rounds.items()}

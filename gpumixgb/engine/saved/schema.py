@@ -20,6 +20,7 @@ from gpumixgb.engine.saved.fitted import ColumnModels, DonorValues, FittedCluste
 from gpumixgb.methods.compatible_draws import OutcomeDraw, PredictorDraw, Proposal
 from gpumixgb.methods.constant import GroupSampler
 from gpumixgb.methods.covariance import Exchangeable, Levels
+from gpumixgb.methods.discriminant import LevelDraw
 from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.methods.marginal import MarginalFill
 from gpumixgb.methods.mixed import FixedTerms, MixedModel
@@ -75,6 +76,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "output": (Output, _keys("value")),
     "random donor": (RandomDonor, _keys("donors cumulative_weights")),
     "regression draw": (RegressionDraw, _keys("fit sigma as_values")),
+    "level draw": (LevelDraw, _keys("fit starts")),
     "marginal fill": (MarginalFill, _keys("how as_values")),
     "strata": (PropensityStrata, _keys("score edges limit")),
     "shift": (ResidualShift, _keys("labels predictions intercept slope curvature log_spread donor_spreads")),
