@@ -17,7 +17,7 @@ __device__ static float cut_off(float value, float limit) {
 // Each term has six numbers in `table`: its kind, a column and a code, a second column and code, and a constant.
 // The kinds are 0: one, 1: a main term, 2: a product of two, each cut off at the constant, and 3: a linear
 // spline, whose knot is the constant.
-extern "C" __global__ void design(const float* values, long long stride, const long long* rows, long long n_rows,
+extern "C" __global__ void design(const float* values, long long stride, const int* rows, long long n_rows,
                                   const float* table, long long n_terms, long long has_gaps, float* design) {
     const long long i = blockIdx.x * (long long)blockDim.x + threadIdx.x;
     if (i >= n_rows * n_terms) return;

@@ -62,8 +62,7 @@ class ChainRecorder:
         for turn, target in enumerate(self._targets):
             draw = draws[target.index]
             cells = target.cells_of(draw).astype("float64")
-            self._moments[iteration, turn, 0] = mean = cells.sum() / len(cells)
-            self._moments[iteration, turn, 1] = ((cells - mean) ** 2).sum() / len(cells)
+            self._moments[iteration, turn, 0], self._moments[iteration, turn, 1] = cells.mean(), cells.var()
             stored.append(target.observed[draw.donors] if draw.exact is None else draw.exact)
         for _ in range(self._steps, len(stored)):  # A chain that has ended takes no steps.
             self._advance()

@@ -73,7 +73,7 @@ class LinearTerms:
         xp, lines = namespace(values), 1 + self.width
         design = xp.empty((lines + (0 if responses is None else len(responses)), len(rows)), "float32")
         if on_gpu(values):
-            matrix, rows = xp.ascontiguousarray(values.T), xp.ascontiguousarray(rows, dtype="int64")
+            matrix, rows = xp.ascontiguousarray(values.T), xp.ascontiguousarray(rows, dtype="int32")
             if (device := matrix.device.id) not in self._tables:
                 self._tables[device] = xp.asarray(self._table())
             arguments = matrix, len(values), rows, len(rows), self._tables[device], lines, int(self.has_gaps)

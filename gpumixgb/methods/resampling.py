@@ -54,6 +54,6 @@ class HalfSamples:
             return Split(self.order[first % rows], self.order[(first + rows // 2) % rows])
         uniforms = generator.random(pairs + 1)
         # The pairs begin at a random place, so that every row has the same chance of being used.
-        first = 2 * xp.arange(pairs) + (uniforms[-1] * rows).astype("int64")
+        first = xp.arange(0, 2 * pairs, 2) + (uniforms[-1] * rows).astype("int64")
         coins = uniforms[:-1] < 0.5
-        return Split(self.order[(first + coins) % rows], self.order[(first + ~coins) % rows])
+        return Split(*self.order[(first + xp.stack([coins, ~coins])) % rows])

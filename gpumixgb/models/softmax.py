@@ -12,7 +12,7 @@ from gpumixgb.models.ridge import Ridge
 _LEAST_PENALTY = 0.1
 _STEPS = 30
 # With more coefficients than this, a warm start's Hessian leaves out the products between classes.
-_FULL_HESSIAN = 400
+_FULL_HESSIAN = 700
 _HESSIAN_ROWS = 10_000
 # One step of a refit moves no row's margin further, as the curvature says little beyond that.
 _LONGEST_STEP = 10.0
