@@ -42,6 +42,22 @@ def test_each_group_has_its_own_model_and_donors(device):
         assert (done.kind != full.kind)[table.kind.isna()].mean() < 0.25
 
 
+def test_curves_and_products_are_kept_whatever_their_signs(device):
+    site, (x, z, noise) = np.arange(2400) % 24, np.random.default_rng(1).normal(size=(3, 2400))
+    y = pd.Series(np.where(site % 2, 1, -1) * (x * z + 2 * abs(x)) + 0.3 * noise)
+    table = pd.DataFrame({"site": site, "x": x, "z": z, "y": y.mask(y.index < 600)})
+    done = gm.impute(table, by="site", m=1, seed=1, device=device)[0]
+    assert (done.y - y)[:600].std() < 0.8  # Straight lines would give 2.2.
+
+
+def test_workers_make_the_same_batches():
+    distributed = pytest.importorskip("distributed")
+    table, options = sites([12, 30] * 12)[1], {"by": "site", "m": 2, "seed": 1, "device": "cpu"}
+    with distributed.Client(n_workers=2, processes=False, dashboard_address=None) as client:
+        remote = gm.impute(table, client=client, **options)
+    pd.testing.assert_frame_equal(remote.long(), gm.impute(table, **options).long())
+
+
 def test_launches_do_not_grow_with_the_groups(counting):
     launches = []
     for count in 25, 100:

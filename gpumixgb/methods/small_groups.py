@@ -1,7 +1,8 @@
-"""The default method for a batch of small groups of `by`. Each has its own linear model and its own donors.
+"""The default method for a batch of small groups of `by`. Each has its own coefficients and its own donors.
 
 A step lays the groups out side by side, padded to one length, and so fits all of them in the same few array
-operations. Donors are found by keys that set each group apart from the next.
+operations. Donors are found by keys that set each group apart from the next. Products and linear splines take
+the place of trees: which ones is chosen for the whole batch, as one group has too few rows to tell.
 """
 
 from collections.abc import Callable

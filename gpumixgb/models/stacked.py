@@ -62,7 +62,7 @@ class StackedRidge:
         rows, squares = used.sum(axis=2, keepdims=True), responses**2 @ used.swapaxes(1, 2)
         varying = (gram.diagonal(0, 1, 2)[:, None] > 0).sum(axis=2, keepdims=True)
         identity, is_ample = xp.eye(terms.shape[1]), rows >= 2 * AMPLE_ROWS * varying
-        penalty = common = xp.where(rows > 2 * varying + 2, _LEAST_PENALTY, varying + 1.0) + identity[:1] * 0
+        penalty = common = xp.where(rows > 2 * varying + 2, _LEAST_PENALTY, varying + 1.0)
         count = xp.maximum((squares > 0).sum(axis=1, keepdims=True), 1)
         for update in range(updates + 1):
             inverse = xp.linalg.inv(gram + penalty * identity)
@@ -98,14 +98,15 @@ def draw_class_probabilities(terms: Array, used: Array, truth: Array, generator:
     `truth` has a line of indicators for each class. A class that no used row has gets probability 0.
     A linear fit to the indicators gives the penalties, and guides the conjugate gradient steps.
     """
-    xp, rows = namespace(terms), namespace(terms).maximum(used.sum(axis=2, keepdims=True), 1)
+    xp = namespace(terms)
+    rows = xp.maximum(used.sum(axis=2, keepdims=True), 1)
     guide = StackedRidge.fit(terms, used, standardise(truth, used))
     weights = generator.standard_exponential(used.shape) * used
     weights *= rows / (weights.sum(axis=2, keepdims=True) + _TINY)
     shares = (truth * weights).sum(axis=2, keepdims=True) / rows
     curvature = xp.maximum(shares * (1 - shares), 1 / rows)
-    # Slopes count through their differences, so with two classes each bears twice the penalty.
-    scale = curvature * guide.variance / xp.maximum(1 - (shares**2).sum(axis=1, keepdims=True), 0.5)
+    # The guide's prior, on the scale of log odds. Half of its weight leaves less bias, and no more errors.
+    scale = curvature * guide.variance / xp.maximum(2 - 2 * (shares**2).sum(axis=1, keepdims=True), 1)
     penalty = guide.penalty * scale + _LEAST_CLASS_PENALTY
     # A random centre for the prior lets a slope vary where the rows say little about it.
     prior_pull = generator.standard_normal(penalty.shape) * (guide.penalty * scale) ** 0.5
