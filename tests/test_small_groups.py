@@ -11,7 +11,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def sites(sizes, seed=0):
-    """Slopes change sign from site to site, and no two sites share a value of y, count or kind's meaning."""
+    """Slopes change sign from site to site, no two sites share a y or a count, and kinds differ too."""
     rng = np.random.default_rng(seed)
     site = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
     x, z, noise = rng.normal(size=(3, len(site)))
@@ -90,7 +90,7 @@ def test_limits_move_a_donor_within_its_group(device, delta):
     filled = imp[0]["count"][table["count"].isna()]
     assert filled.between(50, 150).all()
     assert filled.mean() > 108 if delta else filled.mean() < 105
-    assert_own_donors(table, imp[0])
+    assert_own_donors(table, imp[0], ["y", "kind"] if delta else NAMES)  # A shifted count is a new value.
 
 
 def test_where_derived_delta_and_predictors_apply(device):
@@ -128,7 +128,7 @@ def test_iterating_and_resuming_equal_one_run(tmp_path):
     files[0].unlink()
     for other in (
         gm.impute(table, maxit=5, checkpoint=tmp_path, **options),
-        gm.impute(table, **options).iterate(1),
+        gm.impute(table, maxit=4, **options).iterate(1),
     ):
         pd.testing.assert_frame_equal(other.long(), whole.long())
 
