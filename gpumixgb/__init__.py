@@ -3,20 +3,29 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gpumixgb.errors import DeviceError, InputError, ModelError, PassedThroughWarning
+from gpumixgb.errors import (
+    DeviceError,
+    InputError,
+    ModelError,
+    PassedThroughWarning,
+    SuspectedCodeWarning,
+    UnanswerableWarning,
+)
+from gpumixgb.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gpumixgb.accuracy.amputation import ampute
     from gpumixgb.accuracy.boxplots import plot_comparison
     from gpumixgb.accuracy.comparison import compare
-    from gpumixgb.accuracy.scores import score
+    from gpumixgb.accuracy.scores import Scores, score
     from gpumixgb.analysis import pool
+    from gpumixgb.analysis.result import Pooled
+    from gpumixgb.analysis.rules import RSquared, WaldTest
     from gpumixgb.api import impute
     from gpumixgb.example import example_table
     from gpumixgb.imputations import Imputations
     from gpumixgb.imputer import Imputer, load
 
-__version__ = "0.1.0"
 __all__ = [
     "DeviceError",
     "Imputations",
@@ -24,6 +33,12 @@ __all__ = [
     "InputError",
     "ModelError",
     "PassedThroughWarning",
+    "Pooled",
+    "RSquared",
+    "Scores",
+    "SuspectedCodeWarning",
+    "UnanswerableWarning",
+    "WaldTest",
     "ampute",
     "compare",
     "example_table",
@@ -38,6 +53,10 @@ __all__ = [
 _HOMES = {
     "Imputations": "imputations",
     "Imputer": "imputer",
+    "Pooled": "analysis.result",
+    "RSquared": "analysis.rules",
+    "Scores": "accuracy.scores",
+    "WaldTest": "analysis.rules",
     "ampute": "accuracy.amputation",
     "compare": "accuracy.comparison",
     "example_table": "example",

@@ -29,10 +29,10 @@ def impute(
     categorical: Names = None,
     predictors: Names | Mapping[Hashable, Names] = None,
     where: Any = None,
-    bounds: Mapping[Hashable, tuple[float | None, float | None]] | None = None,
+    bounds: Mapping[Hashable, tuple[Any, Any]] | None = None,
     derived: Mapping[Hashable, str] | None = None,
     by: Names = None,
-    delta: Mapping[Hashable, float] | None = None,
+    delta: Mapping[Hashable, float | Mapping[str, float]] | None = None,
     cluster: Hashable = "auto",
     time: Hashable = "auto",
     bootstrap: bool | None = None,
@@ -60,11 +60,13 @@ def impute(
     m
         The number of completed tables.
     maxit
-        Passes over the incomplete columns.
+        Iterations over the incomplete columns. The default method makes 4, and up to 12 while its chains
+        disagree.
     seed
         The same seed on the same kind of device gives the same result.
     device
-        "cuda" or "cuda:N" runs on that GPU or raises. "auto" takes a GPU when one works, and else "cpu".
+        "cuda" or "cuda:N" runs on that GPU or raises. "auto" takes a GPU when one works, unless the table
+        is on the host and has under a million cells.
     method
         "mixgb-oob", or the paper's "mixgb-boot", "mixgb-noboot" and "mixgb-subsample". To compare with:
         "pmm", "norm", "cart", "rf", "missranger", "amelia", "naive" and "sample". A method is a set of
@@ -75,7 +77,7 @@ def impute(
         With no formula the default method looks for such a model, unless this is False. A model is dropped
         where hidden cells speak against it; `Imputations.settings["outcome_model"]` has the one in use.
     columns
-        The columns to fill; all by default. The others keep their gaps and still predict.
+        The columns to fill; all by default. The others keep their gaps, and still predict.
     exclude
         Columns that are neither filled nor used.
     categorical
@@ -84,15 +86,17 @@ def impute(
         The columns that may predict: a list for all, or a dict of lists by column. By default, all may.
     where
         Which gaps to fill: True and False in the table's shape, or a dict that gives a column a mask or an
-        expression, as {"car_age": "has_car == 'yes'"}. Other gaps stay, and observed cells never change.
+        expression, as {"car_age": "has_car == 'yes'"}. An expression is judged on each imputation's
+        values. Other gaps stay, and observed cells never change.
     bounds
-        Limits on imputed numbers, as {"age": (18, None)}. A draw beyond them moves to the nearest within.
+        Limits on imputed values, as {"age": (18, None)}. An end may be a number, a date or an expression.
     derived
         Columns whose gaps are computed from others, as {"bmi": "weight / height**2"}.
     by
         Columns that split the rows into groups, each with its own models and donors.
     delta
-        Amounts to add to imputed numbers, as {"income": -500}: a check on data missing not at random.
+        Amounts to add to imputed numbers, as {"income": -500}, or {"score": {"arm == 'drug'": -2}} for some
+        rows: a check on data missing not at random.
     cluster, time
         The id that rows of one patient or school share, and the column that orders them. "auto" looks for
         each, None turns it off, and `Imputations.settings` names what was used. For the default method.
@@ -104,8 +108,8 @@ def impute(
     pmm_k
         The number of nearest donors to draw from.
     pmm_link
-        "prob" or "logit": the scale on which two-level columns are matched. The paper's methods match them
-        only when this or `pmm_type` is given.
+        "prob" or "logit": the scale on which two-level columns are matched. They are matched only when
+        this or `pmm_type` is given.
     initial
         The first fill: "mean", "mode", "median", "normal", "sample" or "sequential".
     nrounds
@@ -121,6 +125,19 @@ def impute(
         A Dask client, whose workers then run the chains. `device` applies on the workers.
     block_rows
         About how many rows of a Dask frame are imputed together. By default, as many as a worker can hold.
+
+    Returns
+    -------
+    Imputations
+        The m completed tables, each of the kind that went in, with methods to check and to analyse them.
+
+    Examples
+    --------
+    >>> import gpumixgb as gm
+    >>> imp = gm.impute(gm.example_table(), m=5, seed=1)
+    >>> len(imp), bool(imp[0].isna().any(axis=None))
+    (5, False)
+    >>> fit = imp.pool("pressure ~ age + bmi + smoker")
     """
     options = Options(**{name: value for name, value in locals().items() if name not in _NOT_OPTIONS})
     if is_dask_frame(table):

@@ -11,8 +11,8 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from gpumixgb import __version__
 from gpumixgb.device import gpu_problem
+from gpumixgb.version import __version__
 
 _XGBOOST_VARIANTS = ("xgboost-cpu", "xgboost-cu12", "xgboost-cu13")
 _RAPIDS = ("cudf", "libcudf", "pylibcudf", "cuml", "libcuml", "rmm", "librmm")

@@ -15,3 +15,11 @@ class DeviceError(RuntimeError):
 
 class PassedThroughWarning(UserWarning):
     """A column was left as it came: neither filled nor used as a predictor."""
+
+
+class UnanswerableWarning(UserWarning):
+    """Gaps are filled although no observed row shows what they should hold."""
+
+
+class SuspectedCodeWarning(UserWarning):
+    """A column of numbers holds a value that seems to stand for a gap."""

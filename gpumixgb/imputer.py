@@ -1,9 +1,11 @@
 """`Imputer` and `load`."""
 
 import os
+import re
 from collections.abc import Hashable
 from contextlib import nullcontext
 from dataclasses import replace
+from inspect import cleandoc
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
+from gpumixgb.api import impute
 from gpumixgb.device import CPU, Device, choose, on_gpu
 from gpumixgb.engine.completed import Completed
 from gpumixgb.engine.result import as_completed, complete, prepare, shown_settings
@@ -42,18 +45,66 @@ _OF_ONE_RUN = ("device", "progress", "checkpoint", "client")
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
     """Fills new rows with no refit, from the donors of the table that it was fitted to.
 
-    It takes the options of `impute`, with the mixgb methods, and is a scikit-learn transformer. Columns are
-    matched by name and levels by label. A row's fills depend on its own values and on no other row's,
-    except those of its own cluster where the fitted table had clusters.
+    It is a scikit-learn transformer. Columns are matched by name, and levels by label. A row's fills depend
+    on no other row's values, except those of its own cluster. Rows that are alike draw apart.
+
+    It takes the options of `impute`. It cannot keep the methods "cart", "rf", "missranger" and "amelia",
+    and `where` must be expressions.
+
+    Parameters
+    ----------
+    {options}
+
+    Examples
+    --------
+    >>> import gpumixgb as gm
+    >>> imputer = gm.Imputer(m=2, seed=1).fit(gm.example_table(200))
+    >>> bool(imputer.transform(gm.example_table(10, seed=1)).isna().any(axis=None))
+    False
     """
 
     def fit(self, X: Any, y: Any = None) -> "Imputer":
-        """Impute the table, and keep a model of each column, complete or not. `y` is ignored."""
+        """Impute a table, and keep a model of each column, complete or not.
+
+        Parameters
+        ----------
+        X
+            Any table that `impute` takes, except a Dask frame.
+        y
+            Ignored.
+
+        Returns
+        -------
+        Imputer
+            This imputer, fitted.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> imputer = gm.Imputer(m=2, seed=1).fit(gm.example_table(200))
+        """
         self.fit_impute(X)
         return self
 
     def fit_impute(self, table: Any) -> Imputations:
-        """Fit, and give the table's own imputations, which equal those of `impute`."""
+        """Fit, and give the table's own imputations.
+
+        Parameters
+        ----------
+        table
+            Any table that `impute` takes, except a Dask frame.
+
+        Returns
+        -------
+        Imputations
+            The same as those of `impute`. Use these for inference on the training rows.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> len(gm.Imputer(m=2, seed=1).fit_impute(gm.example_table(200)))
+        2
+        """
         options, source = snapshot(Options(**self.get_params(deep=False))), _wrapped(table)
         check_options(options, source)
         setup = prepare(source, options)
@@ -61,9 +112,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
             fitter = ModelFitter(setup)
             result = complete(setup, for_new_rows=True)
             records = result.records
-            if (
-                setup.outcome and options.delta
-            ):  # Its models learn from filled cells, which must not be shifted.
+            if setup.outcome and options.delta:
+                # Its models learn from filled cells, which must not be shifted.
                 unshifted = replace(setup.options, delta=None, checkpoint=None)
                 records = complete(Setup(source, unshifted, setup.device), for_new_rows=True).records
             given = {name: value for name, value in vars(options).items() if name not in _OF_ONE_RUN}
@@ -71,7 +121,25 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
             return Imputations(as_completed(setup, result))
 
     def impute(self, table: Any) -> Imputations:
-        """m completions of new rows. Columns that the model does not know are passed through."""
+        """Complete new rows m times.
+
+        Parameters
+        ----------
+        table
+            The new rows. Columns that the model does not know are passed through.
+
+        Returns
+        -------
+        Imputations
+            One completion from each chain.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> imputer = gm.Imputer(m=2, seed=1).fit(gm.example_table(200))
+        >>> len(imputer.impute(gm.example_table(10, seed=1)))
+        2
+        """
         source = _wrapped(table)
         filled, model, device = self._apply(source, None)
         names, passed = names_in(model, source), {}
@@ -83,7 +151,25 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         )
 
     def transform(self, X: Any) -> Any:
-        """The first completion of new rows, with the columns in the order of the fit, and then any others."""
+        """Complete new rows once, by the first chain.
+
+        Parameters
+        ----------
+        X
+            The new rows. Columns that the model does not know are passed through.
+
+        Returns
+        -------
+        table
+            Of the kind that went in, with the columns in the order of the fit, and then any others.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> imputer = gm.Imputer(m=2, seed=1).fit(gm.example_table(200))
+        >>> imputer.transform(gm.example_table(10, seed=1)).shape
+        (10, 8)
+        """
         source = _wrapped(X)
         model, container = self._on(CPU), self._container()
         if (names := names_in(model, source)) != model.names:
@@ -100,11 +186,23 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         return done.to_pandas() if container == "pandas" and hasattr(done, "to_pandas") else done
 
     def _container(self) -> str:
-        """What `set_output` or scikit-learn's configuration asks `transform` for."""
+        """Name the container that `set_output` or scikit-learn's configuration asks for."""
         return getattr(self, "_sklearn_output_config", {}).get("transform", get_config()["transform_output"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which holds real values of the table's columns."""
+        """Write the model to one file, for `load`. The file holds real values of the table's columns.
+
+        Parameters
+        ----------
+        path
+            The file, which is written whole or not at all.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> imputer = gm.Imputer(m=2, seed=1).fit(gm.example_table(200))
+        >>> imputer.save("survey.gmx")
+        """
         check_is_fitted(self)
         archive.write(self._packed, path)
 
@@ -115,6 +213,13 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         -------
         dict of pyarrow.Array
             A text column has all of its levels, or none if the model does not use it.
+
+        Examples
+        --------
+        >>> import gpumixgb as gm
+        >>> imputer = gm.Imputer(m=2, seed=1).fit(gm.example_table(200))
+        >>> imputer.fitted_values()["activity"].to_pylist()
+        ['low', 'medium', 'high']
         """
         model = self._on(CPU)
         texts = (name for name, reason in model.passed.items() if reason == DISTINCT_TEXT)
@@ -162,8 +267,35 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
         return tags
 
 
+if Imputer.__doc__:  # The options are described once, by `impute`.
+    _options = re.search(
+        r"^m\n.*(?=\nblock_rows\n)", cleandoc(impute.__doc__ or ""), re.MULTILINE | re.DOTALL
+    )
+    Imputer.__doc__ = cleandoc(Imputer.__doc__).format(options=_options and _options[0])
+
+
 def load(path: str | os.PathLike[str], device: str = "auto") -> Imputer:
-    """Read a model that `Imputer.save` wrote, on any device. Loading runs no code from the file."""
+    """Read a model that `Imputer.save` wrote, on any device. Loading runs no code from the file.
+
+    Parameters
+    ----------
+    path
+        A model file of this release or of an earlier one.
+    device
+        Where new rows are filled. "auto" fills them where they lie.
+
+    Returns
+    -------
+    Imputer
+        The fitted imputer.
+
+    Examples
+    --------
+    >>> import gpumixgb as gm
+    >>> gm.Imputer(m=2, seed=1).fit(gm.example_table(200)).save("survey.gmx")
+    >>> gm.load("survey.gmx").m
+    2
+    """
     packed = archive.read(path)
     try:
         imputer = Imputer(**packed.unpack_options(CPU), device=device)
@@ -174,7 +306,7 @@ def load(path: str | os.PathLike[str], device: str = "auto") -> Imputer:
 
 
 def _wrapped(table: Any) -> Table:
-    """A frame or a device array as it is, and anything else as scikit-learn takes it."""
+    """Wrap a frame or a device array as it is, and anything else as scikit-learn takes it."""
     if not (hasattr(type(table), "columns") or on_gpu(table) or np.ma.isMaskedArray(table)):
         table = check_array(table, dtype=None, ensure_all_finite=False)
     return wrap(table)

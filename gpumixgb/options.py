@@ -188,7 +188,7 @@ def resolve(options: Options) -> Settings:
             raise InputError(f"bootstrap must be True or False, not {options.bootstrap!r}.")
         changes["bootstrap"] = bool(options.bootstrap)
     if "xgb_params" in changes:
-        from gpumixgb.methods.parameters import checked
+        from gpumixgb.xgb_params import checked
 
         changes["xgb_params"] = {**settings.xgb_params, **checked(changes["xgb_params"])}
     if "pmm_link" in changes:

@@ -20,10 +20,7 @@ HAS_STAND_IN = bool(NO_GPU and find_spec("cupy"))
 # Outside CI, a test or a test file that imports one of these while it is absent is skipped.
 OPTIONAL_PACKAGES = {"dask", "distributed", "polars", "psutil", "pyreadstat", "python_calamine", "xlsxwriter"}
 # These tests need files or programs that CI lacks.
-MAY_SKIP_IN_CI = (
-    "tests/test_pool_oracle.py::",
-    "tests/test_cli_original.py::test_mice_reads_the_file_and_pools_alike",
-)
+MAY_SKIP_IN_CI = ("tests/test_cli_original.py::test_mice_reads_the_file_and_pools_alike",)
 
 
 def pytest_addoption(parser):

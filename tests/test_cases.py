@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from tables import METHODS, assert_completes, drawn, linear, mixed, quick
 
@@ -178,3 +179,9 @@ def test_memory_stays_proportional_to_a_table_with_an_id_like_category():
 def test_the_same_seed_gives_the_same_values_with_one_and_four_workers(run):
     one, four = (run(mixed(), m=4, xgb_params={"nthread": n, "subsample": 0.7}).long() for n in (1, 4))
     pd.testing.assert_frame_equal(one, four, check_exact=True)
+
+
+def test_a_null_among_a_pandas_dictionarys_labels_is_a_gap():
+    labels = pa.array(["a"] * 20 + [None] * 5 + ["b"] * 20).dictionary_encode(null_encoding="encode")
+    imp = quick(beside_x(pd.arrays.ArrowExtensionArray(labels)))
+    assert (imp.filled, set(imp[0].v)) == ({"v": 5}, {"a", "b"})

@@ -119,9 +119,19 @@ def test_from_long_says_what_is_wrong_with_a_frame(long, message):
     [
         "imputations",
         "example",
+        "api",
+        "imputer",
+        "analysis.result",
+        "analysis.fits",
         *(f"accuracy.{name}" for name in ("amputation", "scores", "comparison", "boxplots")),
     ],
 )
-def test_the_docstrings_examples_run(module):
+def test_the_docstrings_examples_run(module, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     results = doctest.testmod(import_module(f"gpumixgb.{module}"))
     assert results.attempted and not results.failed
+
+
+def test_the_imputer_describes_every_option():
+    described = {name for line in gm.Imputer.__doc__.splitlines() for name in line.split(", ")}
+    assert set(gm.Imputer().get_params()) <= described

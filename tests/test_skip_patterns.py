@@ -9,8 +9,7 @@ import pytest
 from tables import mixed, quick
 
 import gpumixgb as gm
-from gpumixgb.plan.doubts import UnanswerableWarning
-from gpumixgb.table.sentinels import SuspectedCodeWarning
+from gpumixgb.errors import SuspectedCodeWarning, UnanswerableWarning
 
 SMOKES = {"amount": "smoke == 'Yes'"}
 

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from gpumixgb import __version__
 from gpumixgb.cli.apply import apply
 from gpumixgb.cli.compare import compare
 from gpumixgb.cli.describe import describe
@@ -14,6 +13,7 @@ from gpumixgb.cli.doctor import doctor
 from gpumixgb.cli.impute import example, impute
 from gpumixgb.cli.pool import pool
 from gpumixgb.cli.report import report
+from gpumixgb.version import __version__
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -33,7 +33,7 @@ def note(message: object, *_: object) -> None:
 @contextmanager
 def plain_messages() -> Iterator[None]:
     """Show the library's logs and warnings as notes, and its errors as one message."""
-    from gpumixgb.table.sentinels import SuspectedCodeWarning
+    from gpumixgb.errors import SuspectedCodeWarning
 
     log, notes = logging.getLogger("gpumixgb"), _Notes()
     log.addHandler(notes)

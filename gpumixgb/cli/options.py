@@ -42,7 +42,9 @@ Maxit = Annotated[int | None, option("Passes over the columns.", "N")]
 Seed = Annotated[int | None, option("Makes the run repeatable. Default: a new one, shown.", "N")]
 Method = Annotated[str | None, option(f"One of {', '.join(METHODS)}. Default: the first.", "NAME")]
 Analysis = Annotated[str | None, option("The model to impute for, as 'y ~ x * g'.", "FORMULA")]
-Family = Annotated[str | None, option("That model's family: gaussian, binomial or poisson.", "NAME")]
+Family = Annotated[
+    str | None, option("That model's family: gaussian, binomial, poisson, ordinal or multinomial.", "NAME")
+]
 Columns = Annotated[list[str] | None, names("Fill only these columns.")]
 Exclude = Annotated[list[str] | None, names("Neither fill nor use these columns.")]
 Progress = Annotated[bool, option("Whether to draw a progress bar. Default: yes.")]

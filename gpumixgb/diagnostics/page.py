@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from gpumixgb import __version__
 from gpumixgb.analysis import table_one
 from gpumixgb.analysis.describe import describe, why_undescribed
 from gpumixgb.atomic import replacing
@@ -28,6 +27,7 @@ from gpumixgb.engine.completed import Completed
 from gpumixgb.errors import InputError
 from gpumixgb.options import METHODS, STUDY_OPTIONS
 from gpumixgb.table.column import Column
+from gpumixgb.version import __version__
 
 _HEAD = """<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">

@@ -3,10 +3,10 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
-from gpumixgb import __version__
 from gpumixgb.diagnostics.agreement import disagreeing, unchecked
 from gpumixgb.diagnostics.missing import Gaps, largest
 from gpumixgb.engine.completed import Completed
+from gpumixgb.version import __version__
 
 _MOST_NAMES = 8
 _REFERENCES = {

@@ -11,7 +11,6 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
-from gpumixgb import __version__
 from gpumixgb.atomic import replacing
 from gpumixgb.device import CPU
 from gpumixgb.engine.hashing import digest, row_keys
@@ -21,6 +20,7 @@ from gpumixgb.methods.rules import Rule
 from gpumixgb.options import MethodKind, Settings, analysis_as_given
 from gpumixgb.plan.parts import Part
 from gpumixgb.plan.setup import Setup
+from gpumixgb.version import __version__
 
 _FORMAT = 1
 _DRAFTS, _LOCK = ".gpumixgb-*.part", ".gpumixgb.lock"

@@ -26,10 +26,12 @@ _CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD"}
 
 def exact_schema(path: Path, device: str) -> pa.Schema | None:
     """Give the file's schema, if the run is on the first GPU and cuDF would keep every value and type."""
-    if not find_spec("cudf") or choose(device) != Device(0):
+    if not find_spec("cudf"):
         return None
     with pq.ParquetFile(path) as file:
         schema, footer = file.schema_arrow, file.metadata
+    if choose(device, cells=footer.num_rows * footer.num_columns) != Device(0):
+        return None
     if not footer.num_rows or row_labels(schema) or pandas_categories(schema):
         return None
     group = footer.row_group(0)

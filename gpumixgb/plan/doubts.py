@@ -5,16 +5,13 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 import numpy as np
 
 from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.errors import SuspectedCodeWarning, UnanswerableWarning
 from gpumixgb.plan.blank_levels import blank_levels
 from gpumixgb.plan.parts import Part
 from gpumixgb.table.column import Column, Kind
-from gpumixgb.table.sentinels import SuspectedCodeWarning, suspected_code
+from gpumixgb.table.sentinels import suspected_code
 
 _FIRST_ROWS, _MOST_NAMED = 2048, 5
-
-
-class UnanswerableWarning(UserWarning):
-    """Gaps are filled although no observed row shows what they should hold."""
 
 
 def doubts(

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from gpumixgb.device import Array, Device
 from gpumixgb.errors import InputError
+from gpumixgb.table.arrow import with_null_codes
 from gpumixgb.table.base import Gather, Table
 from gpumixgb.table.blank import blank_series
 from gpumixgb.table.column import Column
@@ -43,6 +44,9 @@ class FrameTable(Table):
                 self._body[position] = self._body[position].astype(dtype.newbyteorder())
             elif isinstance(dtype, pd.SparseDtype):
                 self._original_dtypes[position] = dtype
+            elif isinstance(dtype, pd.ArrowDtype) and pa.types.is_dictionary(dtype.pyarrow_dtype):
+                column = self._body[position].array.__arrow_array__()
+                self._body[position] = pd.arrays.ArrowExtensionArray(with_null_codes(column))
 
     @property
     def _library(self) -> Any:

@@ -11,10 +11,6 @@ _FEWEST_OTHERS = 10
 _FAR = 1.5
 
 
-class SuspectedCodeWarning(UserWarning):
-    """A column of numbers holds a value that seems to stand for a gap."""
-
-
 def suspected_code(column: Column) -> float | None:
     """Return the value that seems to stand for a gap in a column of numbers, or None.
 

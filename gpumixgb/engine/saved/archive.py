@@ -7,11 +7,11 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from gpumixgb import __version__
 from gpumixgb.atomic import replacing
 from gpumixgb.engine.saved.format1 import migrate
 from gpumixgb.engine.saved.schema import FORMAT, Packed
 from gpumixgb.errors import InputError
+from gpumixgb.version import __version__
 
 _INDEX = "model.json"
 

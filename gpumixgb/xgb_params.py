@@ -29,7 +29,7 @@ _ONLY = {"booster": "gbtree", "tree_method": "hist"}
 
 
 def checked(params: Any) -> dict[str, Any]:
-    """The parameters under their main names, once XGBoost has accepted them. Nothing is trained."""
+    """Give the parameters under their main names, once XGBoost has accepted them. Nothing is trained."""
     if not isinstance(params, Mapping) or not all(isinstance(name, str) for name in params):
         raise InputError(f"xgb_params must be a dict such as {{'max_depth': 4}}, not {params!r}.")
     for name, value in params.items():
