@@ -7,7 +7,6 @@ workers with one, and calculates the time for 10^9 rows. `agreement` compares wi
 """
 
 import argparse
-import logging
 import math
 import resource
 import sys
@@ -32,24 +31,27 @@ FORMULAS = {"gaussian": "y ~ x0 + x1 + x2", "binomial": "I(y > 0) ~ x0 + x1 + x2
 SMALL_BUFFERS = {"distributed.p2p.comm.buffer": "16 MB", "distributed.p2p.storage.buffer": "16 MB"}
 
 
-def partition(number: int, rows: int, width: int) -> pd.DataFrame:
-    """Make correlated columns and an outcome y. Three lose about 25% of their cells, by the value of y."""
+def partition(number: int, rows: int, width: int, incomplete: int) -> pd.DataFrame:
+    """Make correlated columns and an outcome y. Some lose about 25% of their cells, by the value of y."""
     rng = np.random.default_rng(number)
     x = rng.standard_normal((width - 1, rows))
     x += rng.standard_normal(rows)
     x[1] += np.sin(2 * x[3])
     y = 0.5 * x[0] + 0.3 * x[1] - 0.2 * x[2] + rng.standard_normal(rows)
-    for column in range(INCOMPLETE):
+    for column in range(incomplete):
         x[column, rng.random(rows) < 1 / (1 + np.exp(1.2 - 0.5 * (-1) ** column * y))] = np.nan
     return pd.DataFrame({"y": y, **{f"x{i}": values for i, values in enumerate(x)}})
 
 
-def table(rows: int, columns: int, each: int) -> Any:
+def table(rows: int, columns: int, each: int, incomplete: int = INCOMPLETE) -> Any:
     """Make a Dask frame whose partitions of `each` rows are computed on the workers."""
     from bench.blocks import partition  # Workers can import it by this name, and not from __main__.
 
     return dd.from_map(
-        partition, range(max(rows // each, 1)), args=(each, columns), meta=partition(0, 0, columns)
+        partition,
+        range(max(rows // each, 1)),
+        args=(each, columns, incomplete),
+        meta=partition(0, 0, columns, 0),
     )
 
 
@@ -63,7 +65,6 @@ def cluster(workers: int, limit: int | str = "auto") -> Iterator[Client]:
             n_workers=workers,
             threads_per_worker=1,
             memory_limit=limit,
-            silence_logs=logging.ERROR,
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
         ) as started,
@@ -80,14 +81,15 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def memory(workers: int, limit: int, columns: int = 40, each: int = 20_000) -> None:
+def memory(workers: int, limit: int, columns: int = 40, each: int = 50_000) -> None:
     """Impute, pool and read back a table of four times the memory of all workers together."""
     from bench.blocks import peak_bytes
 
     rows = math.ceil(4 * workers * limit / (8 * columns * each)) * each
     with cluster(workers, limit) as client:
         started = client.run(peak_bytes).keys()
-        imp = gm.impute(table(rows, columns, each), m=2, seed=1, device="cpu", client=client)
+        imp = gm.impute(table(rows, columns, each, incomplete=1), m=2, seed=1, device="cpu", client=client)
+        print(f"Imputed, with at most {max(client.run(peak_bytes).values()) / 1e6:,.0f} MB", flush=True)
         slope = imp.pool(FORMULAS["gaussian"]).table.estimate["x0"]
         gaps = (
             imp[0].map_partitions(lambda part: pd.Series([part.isna().sum().sum()]), meta=(None, int)).sum()
@@ -165,7 +167,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", help="memory, time or agreement; all by default")
     parser.add_argument("--workers", type=int, default=1, help="of `memory`")
-    parser.add_argument("--limit", type=float, default=6e8, help="each worker's bytes, for `memory`")
+    parser.add_argument("--limit", type=float, default=1e9, help="each worker's bytes, for `memory`")
     parser.add_argument("--rows", type=float, default=2e6, help="of the larger table of `time`")
     arguments = parser.parse_args()
     parts = {

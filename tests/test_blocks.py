@@ -192,6 +192,8 @@ def test_what_needs_the_rows_in_memory_is_refused_by_name():
         "donors": "y",
         "importance": "y",
     }
+    with pytest.raises(gm.InputError, match="Only `impute` takes"):
+        gm.Imputer().fit(split(linear()[0]))
     for name, arguments in calls.items():
         with pytest.raises(gm.InputError, match=f"`{name}` is not available"):
             getattr(imp, name)(*arguments)
@@ -209,6 +211,8 @@ def test_a_checkpoint_resumes_by_block(tmp_path, monkeypatch, rounds):
         trained.append(complete(setup))
         return trained[-1]
 
+    with pytest.raises(gm.InputError, match="not a column"):  # A mistake leaves the folder free.
+        quick(frame, block_rows=50, exclude="z", **options)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(run, "complete", stop_in_the_third)
         quick(frame, block_rows=100, **options)

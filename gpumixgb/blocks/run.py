@@ -1,6 +1,5 @@
 """Imputing a Dask frame: each block is a task that runs the engine."""
 
-import json
 import os
 import warnings
 from collections.abc import Hashable, Mapping
@@ -51,15 +50,16 @@ def impute_blocks(frame: Any, options: Options, block_rows: int | None) -> Block
             raise InputError(
                 f"The table has {survey.rows} rows and {len(survey.names)} columns: nothing to impute."
             )
-        # Chains on a worker's one thread need no more memory than one chain.
         fitting = max(rows_that_fit(survey, m, scheduler.memory()), _FEWEST_ROWS)
         count = -(-survey.rows // (block_rows or fitting))
         if folder:
-            count = _claim(folder, seed, scheduler.device, survey, count, block_rows is not None)
+            count = _stored_count(folder, count, survey.rows, block_rows is not None)
         shared = replace(options, seed=seed, device=scheduler.device, client=None, checkpoint=None)
         choices, layout = settle(
             partitions, replace(shared, progress=False), Layout(seed, survey.rows, count)
         )
+        if folder:
+            _claim(folder, shared, survey, count)
         for warning in choices.caught:
             warnings.warn(warning, stacklevel=3)
         job = _Job(
@@ -80,22 +80,34 @@ def impute_blocks(frame: Any, options: Options, block_rows: int | None) -> Block
     return BlockImputations(stored, choices)
 
 
-def _claim(folder: RunFolder, seed: int, device: str, survey: Survey, count: int, is_chosen: bool) -> int:
-    """Take a checkpoint for this run, and return its number of blocks, which other workers must keep to.
-
-    Each block has a checkpoint of its own inside, which checks its rows and the options.
-    """
-    table = [survey.rows, [(str(column.name), column.observed) for column in survey.columns]]
-    folder.claim(seed, device, table=fingerprint(table), options="blocks")
-    path = folder.path / _COUNT_FILE
-    if not path.exists():
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(count), "utf-8")
-    if not (text := path.read_bytes()).isdigit() or not 0 < int(text) <= survey.rows:
+def _stored_count(folder: RunFolder, count: int, rows: int, is_chosen: bool) -> int:
+    """Give a checkpoint's number of blocks, to which other workers must keep, or `count` if it is new."""
+    if not (path := folder.path / _COUNT_FILE).exists():
+        return count
+    if not (text := path.read_bytes()).isdigit() or not int(text):
         raise folder.refusal(f"has a damaged {_COUNT_FILE}")
-    if is_chosen and int(text) != count:
-        raise folder.refusal("is from a run with another `block_rows`")
+    if int(text) > rows or (is_chosen and int(text) != count):
+        raise folder.refusal("is from a run with another table, or another `block_rows`")
     return int(text)
+
+
+def _claim(folder: RunFolder, options: Options, survey: Survey, count: int) -> None:
+    """Take a checkpoint for this run. Each block has one of its own inside, which checks its cells."""
+    table = [survey.rows, [(str(column.name), column.observed) for column in survey.columns]]
+    chosen = {
+        name: value for name, value in vars(options).items() if name not in ("device", "progress", "seed")
+    }
+    assert options.seed is not None
+    folder.claim(options.seed, options.device, fingerprint(table), fingerprint(_spelled(chosen)))
+    with replacing(folder.path / _COUNT_FILE) as draft:
+        draft.write_text(str(count), "utf-8")
+
+
+def _spelled(value: Any) -> str:
+    """Spell an option whatever the order of its names, and without those that are unset."""
+    if isinstance(value, Mapping):
+        value = [f"{name}={_spelled(each)}" for name, each in value.items() if each is not None]
+    return str(sorted(map(str, value))) if isinstance(value, list) else str(value)
 
 
 @dataclass(frozen=True)
