@@ -29,7 +29,7 @@ def wrap(table: Any) -> Table:
         return FrameTable(table, import_module("cudf"))
     if base_classes.get("polars") == "DataFrame":
         return PolarsTable(table)
-    if base_classes.get("dask") and hasattr(table, "map_partitions"):
+    if base_classes.get("dask") and hasattr(table, "columns"):
         raise InputError("Only `impute` takes a Dask frame. Compute it, or a sample of its rows, first.")
     raise InputError(
         "The table must be a cuDF, pandas or Polars DataFrame, an Arrow Table, or a 2-D CuPy or NumPy "
