@@ -230,11 +230,8 @@ def _trace(setup: Setup, records: Mapping[int, ChainResults]) -> Trace:
     columns = [_pooled(np.array(moments[index]), sizes[index]) for index in moments]
     # A chain that stops by itself has one state to show, and none to judge convergence by.
     shown = slice(-1, None) if setup.settings.kind is MethodKind.FOREST_MEAN else slice(None)
-    features, shares = (
-        [setup.matrix.features[index] for index in moments],
-        [sum(counts) / setup.table.n_rows for counts in sizes.values()],
-    )
-    return Trace.of(features, np.stack(columns, axis=2)[:, shown], shares)
+    features, gaps = [setup.matrix.features[index] for index in moments], list(map(sum, sizes.values()))
+    return Trace.of(features, np.stack(columns, axis=2)[:, shown], gaps, setup.table.n_rows)
 
 
 def _pooled(moments: np.ndarray, sizes: list[int]) -> np.ndarray:

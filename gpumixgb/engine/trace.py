@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from scipy.special import fdtri
 
 from gpumixgb.table.matrix import Feature
 
-_NEGLIGIBLE_SHARE = 0.005
+_NEGLIGIBLE = 0.02
 _FALSE_ALARMS = 0.05
 # Chains that mix well still remember their last iteration, by about this correlation.
 _AUTOCORRELATION = 0.25
@@ -24,20 +25,21 @@ class Trace:
     means: np.ndarray
     variances: np.ndarray
     negligible: frozenset[Hashable] = frozenset()
-    """The columns with too few imputed cells to move any estimate."""
+    """The columns in which the chains differ too little to move an estimate."""
 
     @classmethod
     def empty(cls, m: int) -> "Trace":
         return cls([], np.empty((m, 0, 0)), np.empty((m, 0, 0)))
 
     @classmethod
-    def of(cls, features: Sequence[Feature], moments: np.ndarray, shares: Sequence[float]) -> "Trace":
-        """Convert means and variances from the matrix's units. `shares` of the rows were imputed."""
+    def of(cls, features: Sequence[Feature], moments: np.ndarray, gaps: Sequence[int], rows: int) -> "Trace":
+        """Convert means and variances from the matrix's units. Each column has `gaps` among the `rows`."""
         centre, scale = np.array([(feature.centre, feature.scale) for feature in features]).T
         names = [feature.name for feature in features]
-        negligible = frozenset(
-            name for name, share in zip(names, shares, strict=True) if share < _NEGLIGIBLE_SHARE
-        )
+        # How far chains differ in a completed column's mean, against that mean's own sampling variance.
+        between = moments[..., 0].var(axis=0).max(axis=0) * (np.array(gaps) / rows) ** 2
+        is_small = between <= _NEGLIGIBLE * np.maximum(moments[..., 1].mean(axis=(0, 1)), 0.1) / rows
+        negligible = frozenset(compress(names, is_small))
         return cls(names, centre + scale * moments[..., 0], scale**2 * moments[..., 1], negligible)
 
     def frame(self) -> pd.DataFrame:

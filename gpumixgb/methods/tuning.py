@@ -144,7 +144,11 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
         _PILOT_ROWS if context.for_new_rows else max(_LEAST_ROW_LIMIT, _ROWS_PER_GAP * len(target.missing))
     )
     split = halves.draw(most_rows, step.generator)
-    terms = context.terms.without(step.excluded_predictors)
+    many = {
+        index: features[index].levels for index in step.predictors if features[index].levels > MOST_CLASSES
+    }
+    many = {} if target.classes else many  # Classes leave such columns to the trees.
+    terms = context.terms.without(step.excluded_predictors | many.keys())
     dtype = "float64" if context.for_new_rows else "float32"
     tuning = Tuning(target, halves, most_rows, split, target.labels, terms, dtype)
     if target.is_constant:
@@ -159,16 +163,13 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
         tuning = replace(tuning, warm_start=_warm_start(tuning, values, sample))
     else:
         low, high = to_host(labels[:: len(labels) - 1]).tolist()
-        many = [
-            (index, features[index].levels)
-            for index in step.predictors
-            if features[index].levels > MOST_CLASSES
-        ]
         precise = _is_ill_conditioned(
             terms.gram(values, target.observed[sample[:5000]], labels[None, sample[:5000]], precise=False)
         )
         reach = 1000 if target.has_sparse_donors else 1
-        tuning = replace(tuning, limits=(low - reach, high + reach), precise=precise, many_levels=tuple(many))
+        tuning = replace(
+            tuning, limits=(low - reach, high + reach), precise=precise, many_levels=tuple(many.items())
+        )
     for _ in range(_BACKFITS if tuning.many_levels else 1):
         tuning = replace(tuning, model=tuning.fit_linear(values, training))
     if not thorough:
