@@ -27,6 +27,12 @@ def with_gaps(table, *names, share=0.3, seed=1):
     return table.assign(**{name: table[name].mask(rng.random(len(table)) < share) for name in names})
 
 
+def dropped_out(y):
+    """Mark the visits after people leave, which they do the sooner the higher their last value."""
+    leaves = np.random.default_rng(2).random(y[:, 1:].shape) < expit(1.5 * y[:, :-1] - 2.2)
+    return np.column_stack([np.zeros(len(y), bool), leaves.cumsum(axis=1) > 0]).ravel()
+
+
 def icc(values, ids):
     groups = pd.Series(np.asarray(values, float)).groupby(np.asarray(ids))
     return 1 - groups.var().mean() / np.var(np.asarray(values, float))
@@ -38,9 +44,7 @@ def found(table, **options):
 
 def test_dropout_that_follows_the_last_value_leaves_no_false_trend(device):
     full = panel(1500).drop(columns="height")
-    y = full.y.to_numpy().reshape(-1, 5)
-    leaves = np.random.default_rng(2).random((len(y), 4)) < expit(1.5 * y[:, :-1] - 2.2)
-    gone = np.column_stack([np.zeros(len(y), bool), leaves.cumsum(axis=1) > 0]).ravel()
+    gone = dropped_out(full.y.to_numpy().reshape(-1, 5))
     table = full.assign(y=full.y.mask(gone)).sample(frac=1, random_state=0)
     imp = gm.impute(table, m=3, seed=1, device=device)
     assert (imp.settings["cluster"], imp.settings["time"]) == ("patient", "visit")
@@ -291,3 +295,27 @@ def test_new_rows_use_their_known_cluster_and_their_own_other_rows(options, devi
     assert (done.groupby("patient").height.nunique() == 1).all()
     assert done.height.nunique() > 30
     assert icc(done.y, done.patient) > 0.75
+
+
+def test_a_row_whose_time_is_missing_takes_its_place_among_the_others(device):
+    rng, full = np.random.default_rng(0), panel(100, 8).drop(columns="visit")
+    full["age"] = rng.uniform(20, 60, 100).repeat(8) + np.tile(np.arange(8), 100)
+    full["y"] = rng.normal(size=(100, 8)).cumsum(axis=1).ravel()
+    table = with_gaps(full, "age", "y", share=0.2)
+    imp = gm.impute(table, m=1, seed=1, device=device)
+    assert imp.settings["time"] == "age"
+    assert (imp[0].y - full.y)[table.y.isna() & table.age.isna()].std() < 1.5
+    assert 1 < (imp[0].age - imp[0].groupby("patient").age.transform("mean"))[table.age.isna()].std() < 3
+
+
+def test_columns_that_drop_out_together_and_follow_each_other_stay_unbiased():
+    rng, full = np.random.default_rng(0), panel(6000)[["patient", "visit"]]
+    y = rng.normal(size=(6000, 5))
+    for visit in range(1, 5):
+        y[:, visit] = 0.8 * y[:, visit - 1] + 0.6 * y[:, visit]
+    x = 0.7 * np.column_stack([rng.normal(size=6000), y[:, :-1]]) + 0.7 * rng.normal(size=y.shape)
+    full = full.assign(x=x.ravel(), y=y.ravel())
+    table = full.assign(**full[["x", "y"]].mask(pd.Series(dropped_out(y)), axis=0))
+    last = pd.concat(gm.impute(table, m=2, seed=1)).query("visit == 4")
+    np.testing.assert_allclose(last[["x", "y"]].mean(), [x[:, 4].mean(), y[:, 4].mean()], atol=0.07)
+    np.testing.assert_allclose(last[["x", "y"]].std(), 1, atol=0.06)

@@ -43,11 +43,20 @@ class Clusters:
     """Each row's cluster, and its `times` if it has any, scaled to a standard deviation of about 1.
 
     `second_ids` groups the rows by other columns that may be ids, under their indices in the matrix.
+    `time_index` is the column there that the times come from.
     """
 
     grouping: Grouping
     times: Array | None = None
     second_ids: Mapping[int, Grouping] = field(default_factory=dict)
+    time_index: int | None = None
+
+    def laid_out(self) -> "Clusters":
+        """Compute now all that is cached, as chains on other streams of a GPU would not wait for it."""
+        for grouping in self.grouping, self._stretches[0], *self.second_ids.values():
+            _ = grouping.examples
+        _ = self.neighbours if self.times is None else self.series
+        return self
 
     def by_id(self, second_id: int | None) -> Grouping:
         return self.grouping if second_id is None else self.second_ids[second_id]
@@ -55,7 +64,7 @@ class Clusters:
     def subset(self, rows: Array) -> "Clusters":
         second_ids = {index: Grouping.of(each.codes[rows]) for index, each in self.second_ids.items()}
         times = None if self.times is None else self.times[rows]
-        return Clusters(Grouping.of(self.grouping.codes[rows]), times, second_ids)
+        return Clusters(Grouping.of(self.grouping.codes[rows]), times, second_ids, self.time_index)
 
     def sample(self, most: int, generator: Any) -> tuple[Array, "Clusters"]:
         """Draw whole clusters, or stretches of long ones, with about `most` rows. Gives those rows too."""

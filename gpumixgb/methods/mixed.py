@@ -16,12 +16,13 @@ from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.methods.serial import Serial
 from gpumixgb.models.ridge import AMPLE_ROWS
 
-# A term enters as itself, as its cluster mean, at the earlier and the later row, and times the time. Forms
-# from the last number on are its products with a function that peaks at one knot of the time.
-_ITSELF, _MEAN, _EARLIER, _LATER, _TREND, _KNOTS = range(6)
+# A term enters as itself, as its cluster mean, as its change to the earlier and to the later row, in the rows
+# that have no such neighbour, and times the time. Forms from the last number on are its products with a
+# function that peaks at one knot of the time.
+_ITSELF, _MEAN, _EARLIER, _LATER, _FIRST, _LAST, _TREND, _KNOTS = range(8)
 _MOST_VISITS, _QUANTILE_KNOTS = 12, 5
 _MOST_TERMS, _CLUSTERS_PER_TERM = 120, 5
-# A sample with so many rows shows any term or component that matters, and the others are dropped for speed.
+# A sample with so many rows shows any serial structure that matters. Without it, the fit is much quicker.
 _DECISIVE_ROWS = 5000
 _MOST_STEPS, _LEAST_GAIN, _CLEAR_GAIN = 15, 0.05, 16.0
 
@@ -61,6 +62,8 @@ class FixedTerms:
             return (grouping.sums(columns) / grouping.sizes).astype("float32").take(grouping.codes, axis=1)
         if form in (_EARLIER, _LATER):
             return columns.take(clusters.neighbours[form - _EARLIER], axis=1) - columns
+        if form in (_FIRST, _LAST):
+            return columns * (clusters.neighbours[form - _FIRST] == xp.arange(columns.shape[1]))
         if form == _TREND:
             return columns * clusters.times
         peak = np.eye(len(self.knots))[form - _KNOTS]
@@ -258,7 +261,7 @@ def _candidate_terms(
     if len(constant) + len(measured) < groups / _CLUSTERS_PER_TERM:
         _ = add([_MEAN], measured, True) or add([_MEAN], measured, False)
     if knots:
-        add([_EARLIER, _LATER], measured, False)
+        add([_EARLIER, _LATER, _FIRST, _LAST], measured, False)
     pairs = sorted(chosen)
     fixed = FixedTerms(terms, knots, [form for form, _ in pairs], [source for _, source in pairs])
     is_between = [form == _MEAN or (form == _ITSELF and source not in varying) for form, source in pairs]

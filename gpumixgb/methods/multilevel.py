@@ -21,6 +21,7 @@ from gpumixgb.methods.selection import fit_log_spread
 from gpumixgb.methods.tuning import Tuning, tune
 
 _PILOT_ROWS, _ROUGH_ROWS = 10_000, 2000
+_ROUGH_DIVISOR, _MOST_CELLS = 8, 1 << 24
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,10 @@ class Multilevel(OutOfBag):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         assert context.clusters is not None
-        self._clusters = context.clusters
+        self._clusters = context.clusters.laid_out()
+        # A column that is the time cannot be drawn given the time.
+        is_drawn = any(target.index == self._clusters.time_index for target in context.targets)
+        self._untimed = Clusters(self._clusters.grouping).laid_out() if is_drawn else self._clusters
         self._constant = {
             target.index: column
             for target in context.targets
@@ -183,7 +187,8 @@ class Multilevel(OutOfBag):
         xp = namespace(step.values)
         labels = xp.full(len(step.values), xp.nan, dtype="float32")
         labels[step.target.observed] = tuning.labels
-        return RowFit.of(model, step.values, self._clusters, labels, step.target.classes, flattening)
+        clusters = self._untimed if step.target.index == self._clusters.time_index else self._clusters
+        return RowFit.of(model, step.values, clusters, labels, step.target.classes, flattening)
 
     def _refit(self, step: Step, tuning: Tuning, mixed: ResidualModel, fit: RowFit) -> ResidualModel:
         """Fit the pilot's mixed model to a resample of the clusters."""
@@ -193,10 +198,10 @@ class Multilevel(OutOfBag):
             return mixed.resampled(fit.sample(rows, step.generator), None, is_rough)
         if rows <= 2 * _PILOT_ROWS:
             return mixed.resampled(fit.sample(rows, step.generator), step.generator, is_rough)
-        if is_rough:
-            return mixed
         # A random half of the clusters varies as a bootstrap does, at half the cost.
         most = min(rows // 2, tuning.most_rows * rows // len(step.target.observed))
+        most = min(most, _MOST_CELLS // max(len(model.coefficients) for model in mixed.models))
+        most = min(most, max(_PILOT_ROWS, rows // _ROUGH_DIVISOR)) if is_rough else most
         return mixed.resampled(fit.sample(most, step.generator), None, is_rough)
 
 

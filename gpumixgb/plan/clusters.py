@@ -171,33 +171,50 @@ def make_clusters(table: Table, matrix: Matrix, roles: Roles, device: Device) ->
         matrix.index_of[position]: Grouping.of(read_column(table, device, position).values)
         for position in candidates(table, matrix, matrix.index_of.keys() - {roles.time})
     }
-    return Clusters(grouping, times, second_ids)
+    return Clusters(grouping, times, second_ids, None if roles.time is None else matrix.index_of.get(roles.time))
 
 
 class TimeScale(NamedTuple):
-    """How a column becomes times. One with levels has a time for each `label` first."""
+    """How a column becomes times. One with levels first takes each level's number from `labels`.
+
+    `pace` is the mean gain in time from one row of a cluster to the next, as the table has them.
+    """
 
     labels: Array | None
-    centre: float
-    scale: float
+    centre: float = 0.0
+    scale: float = 1.0
+    pace: float = 0.0
 
     @classmethod
     def of(cls, column: Column, grouping: Grouping) -> "TimeScale":
         xp = namespace(column.values)
         labels = xp.asarray(_level_times(column, grouping)) if column.kind.has_levels else None
-        times = cls(labels, 0.0, 1.0).apply(column.values, grouping)
-        return cls(labels, float(times.mean()), float(times.std()) or 1.0)
+        times = cls(labels)._scaled(column.values)
+        scale, (places, middles) = float(xp.nanstd(times)) or 1.0, _from_middle(times, grouping)
+        pace = xp.nansum(places * (times - middles)) / (xp.nansum(places**2 + 0 * times) + 1e-9)
+        return cls(labels, float(xp.nanmean(times)), scale, float(pace) / scale)
 
-    def apply(self, values: Array, grouping: Grouping) -> Array:
-        """Give each row's time. One with a gap there takes the middle of its cluster."""
+    def _scaled(self, values: Array) -> Array:
         xp = namespace(values)
         if self.labels is not None:
             values = xp.where(xp.isnan(values), xp.nan, self.labels[xp.nan_to_num(values).astype("int64")])
-        times = (values - self.centre) / self.scale
-        if bool((gaps := xp.isnan(times)).any()):
-            times = xp.where(gaps, grouping.means(times)[grouping.codes], times)
-            times = xp.where(xp.isnan(times), 0.0 if bool(gaps.all()) else xp.nanmean(times), times)
-        return times
+        return (values - self.centre) / self.scale
+
+    def apply(self, values: Array, grouping: Grouping) -> Array:
+        """Give each row's time. One with a gap there gets the time that its place in its cluster suggests."""
+        xp, times = namespace(values), self._scaled(values)
+        if not bool((gaps := xp.isnan(times)).any()):
+            return times
+        places, middles = _from_middle(times, grouping)
+        return xp.where(gaps, xp.nan_to_num(middles) + self.pace * places, times)
+
+
+def _from_middle(times: Array, grouping: Grouping) -> tuple[Array, Array]:
+    """Count each row's place from the middle of its cluster's rows with a time, and give their mean time."""
+    xp, places = namespace(times), Clusters(grouping).places
+    middles = grouping.means(places + 0 * times)
+    middles = xp.where(xp.isnan(middles), (grouping.sizes - 1) / 2, middles)
+    return places - middles[grouping.codes], grouping.means(times)[grouping.codes]
 
 
 def _level_times(column: Column, grouping: Grouping) -> np.ndarray:

@@ -236,7 +236,7 @@ class ClusterSample:
             is_named = feature.kind is Kind.TIME or bool(_TIME_NAME.search(_words(feature.name)))
             is_orderly = (is_shared or ascends) and not feature.gaps and not feature.levels
             if position in allowed and (is_named or (is_orderly and not _is_named_as_id(feature.name))):
-                ranked.append((not is_named, feature.gaps, not is_shared, feature.levels > 0, position))
+                ranked.append((feature.gaps > 0, not is_named, not is_shared, feature.levels > 0, position))
         return min(ranked)[-1] if ranked else None
 
 

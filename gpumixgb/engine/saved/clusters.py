@@ -54,7 +54,7 @@ def fit_clusters(setup: Setup, number: int, samplers: Mapping[int, Sampler]) -> 
     if column.kind.has_levels:  # A model numbers only the levels that it saw.
         observed = xp.flatnonzero(~xp.isnan(column.values))
         examples = observed[xp.unique(column.values[observed], return_index=True)[1]]
-        scale = TimeScale(setup.clusters.times[examples], 0.0, 1.0)
+        scale = TimeScale(setup.clusters.times[examples], pace=scale.pace)
     return FittedClusters(ids, constant, setup.matrix.index_of[roles.time], scale)
 
 
