@@ -172,6 +172,12 @@ def test_ordinary_columns_are_no_ids_and_the_result_is_as_without_the_search():
     assert imp[0].equals(gm.impute(table, m=1, seed=1, cluster=None)[0])
 
 
+def test_a_quantity_beside_its_square_is_no_id():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"experience": rng.integers(0, 50, 1000), "y": rng.normal(size=1000)})
+    assert found(with_gaps(table.assign(square=table.experience**2), "square")) == (None, None)
+
+
 def test_an_id_is_taken_only_where_its_rows_are_alike_and_the_options_allow():
     table = with_gaps(panel(), "y")
     assert found(with_gaps(panel(icc=0), "y")) == (None, None)

@@ -20,6 +20,8 @@ def chains_that_fit(part: Part, settings: Settings, chains: int, device: Device)
     classes = max((count for count in levels if count <= MOST_CLASSES), default=0)
     per_cell = _PER_CELL_BY_DEFAULT if settings.kind is MethodKind.OUT_OF_BAG else _PER_CELL
     per_row = per_cell * columns + _PER_ROW + _PER_CLASS * classes
+    if part.clusters is not None:  # A mixed model's terms and its filter take about as much again.
+        per_row *= 2
     if settings.kind is MethodKind.FOREST_MEAN and device.is_gpu:
         # cuML's out-of-bag score holds a float for each row, tree and class.
         trees = max(part.rules[index].rounds or settings.nrounds or 1 for index in part.visit_sequence)

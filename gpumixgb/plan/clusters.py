@@ -171,7 +171,9 @@ def make_clusters(table: Table, matrix: Matrix, roles: Roles, device: Device) ->
         matrix.index_of[position]: Grouping.of(read_column(table, device, position).values)
         for position in candidates(table, matrix, matrix.index_of.keys() - {roles.time})
     }
-    return Clusters(grouping, times, second_ids, None if roles.time is None else matrix.index_of.get(roles.time))
+    return Clusters(
+        grouping, times, second_ids, None if roles.time is None else matrix.index_of.get(roles.time)
+    )
 
 
 class TimeScale(NamedTuple):

@@ -32,13 +32,16 @@ _TIME_NAME = re.compile(rf"\b({_TIMES})(s|n|num|no|point|stamp)?\b|^t$")
 _CATEGORY_NAME = re.compile(
     r"\b(region|dest|destination|origin|type|category|occupation|industry|education|educ|cohort|birth)\b"
 )
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d")
 _SCREENED_ROWS, _SAMPLE_ROWS, _SAMPLE_CLUSTERS = 1024, 10_000, 40
 _MOST_CANDIDATES, _MOST_TESTED, _MOST_TERMS, _MOST_COMPARED = 5, 12, 48, 64
 _FEWEST_CLUSTERS, _FEWEST_UNNAMED = 10, 20
 # Mean sizes: no ordinary category has so few rows to a level as the first, and few have the second.
 _TINY, _SMALL = 6, 50
-# The log of a chance that is too small to be chance.
-UNLIKELY = -7.0
+# Ids that are neighbours differ by at least this share of what any two do.
+_LEAST_ROUGHNESS = 0.25
+# The log of the chance, at most, that a column only seems to be constant within groups.
+_BY_CHANCE = -20.0
 
 Read = Callable[[int], Column]
 
@@ -129,7 +132,7 @@ class ClusterSample:
 
     def has_constant_column(self) -> bool:
         block = gather(self.matrix.values, self.rows, self.others[:_MOST_COMPARED])
-        return any((self.grouping.chance_of_constancy(column) or 0) < 3 * UNLIKELY for column in block)
+        return any((self.grouping.chance_of_constancy(column) or 0) < _BY_CHANCE for column in block)
 
     def looks_like_id(self) -> bool:
         """Judge by the name and the layout alone."""
@@ -150,6 +153,8 @@ class ClusterSample:
                 is_even or not is_number or count >= 2 * _FEWEST_UNNAMED or self.is_contiguous
             )
         if gaps > 0.1 or (is_number and float(ids.min()) >= 1800 and float(ids.max()) <= 2100):
+            return False
+        if not is_number and _DATE.match(str(column.labels[int(ids[0])])):
             return False
         if count < _FEWEST_UNNAMED or size > _SMALL:
             return self.is_contiguous and (self.has_constant_column() or self._has_visits())
@@ -196,6 +201,8 @@ class ClusterSample:
         if self.column.kind not in (Kind.TEXT, Kind.CATEGORY) and not _is_named_as_id(self.column.name):
             # Rows with neighbouring values of a quantity are as alike as rows with the same value.
             steps = xp.diff(sums / sizes) ** 2 / (1 / sizes[1:] + 1 / sizes[:-1])
+            if float(steps.mean()) < _LEAST_ROUGHNESS * between:
+                return 0.0, 1.0
             between, df = float(steps.mean()), df / 1.5
         correlation = (between - within) / (between + (rows / count - 1) * within)
         return correlation, float(fdtrc(df, rows - count, between / within))

@@ -97,7 +97,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "trees": (Trees, _keys("booster rounds columns")),
     "clusters": (FittedClusters, _keys("ids constant time scale")),
     "ids": (FittedIds, _keys("name values")),
-    "time scale": (TimeScale, _keys("labels centre scale")),
+    "time scale": (TimeScale, _keys("labels centre scale pace")),
     "group sampler": (GroupSampler, _keys("known sampler donors class_starts coded second_id")),
     "mixed sampler": (MixedSampler, _keys("model residual memories sampler cells labels likeliest")),
     "residual model": (ResidualModel, _keys("contrasts loadings models flattening")),
