@@ -66,26 +66,30 @@ def never_together(part: Part) -> list[tuple[Hashable, Hashable]]:
     computed = {derived.index for derived in part.relations.derived}
     gaps = np.array([0 if index in computed else feature.gaps for index, feature in enumerate(features)])
     indices = np.flatnonzero(gaps + gaps.max(initial=0) >= len(values))
-    apart = np.triu(gaps[indices] + gaps[indices, None] >= len(values), 1)
-    start, stop = 0, _FIRST_ROWS
-    # Most pairs meet in the first rows, so each longer stretch has few left to look at.
-    while start < len(values) and apart.any():
-        bits = np.zeros((len(indices), -(-(min(stop, len(values)) - start) // 8)), dtype="uint8")
-        for place in np.flatnonzero(apart.any(axis=0) | apart.any(axis=1)):
-            bits[place] = np.packbits(to_host(~xp.isnan(values[start:stop, int(indices[place])])))
-        key, union = b"", bits[0]
+    apart = gaps[indices] + gaps[indices, None] >= len(values)
+    np.fill_diagonal(apart, False)
+    stride = 8 * (len(values) // _FIRST_ROWS) + 8
+    # Most pairs meet in a few rows from all over the table, so each finer sample has few left to look at.
+    while stride > 1 and apart.any():
+        stride = max(stride // 8, 1)
+        bits = np.zeros((len(indices), -(-len(range(0, len(values), stride)) // 8)), dtype="uint8")
         for place in np.flatnonzero(apart.any(axis=1)):
-            if key != apart[place].tobytes():  # The columns of one form share their partners.
-                key, union = apart[place].tobytes(), np.bitwise_or.reduce(bits[apart[place]])
-            if (bits[place] & union).any():
-                apart[place, apart[place].copy()] = ~(bits[apart[place]] & bits[place]).any(axis=1)
-        start, stop = stop, 4 * stop
+            bits[place] = np.packbits(to_host(~xp.isnan(values[::stride, int(indices[place])])))
+        forms: dict[bytes, list[int]] = {}
+        is_seen = bits.any(axis=1)
+        for place in np.flatnonzero(is_seen):  # The columns of one form are tested together.
+            forms.setdefault((apart[place] & is_seen).tobytes(), []).append(place)
+        for key, members in forms.items():
+            partners = np.flatnonzero(np.frombuffer(key, dtype=bool))
+            others = bits[partners]
+            for place in np.array(members)[(bits[members] & np.bitwise_or.reduce(others)).any(axis=1)]:
+                apart[place, partners] = apart[partners, place] = ~(others & bits[place]).any(axis=1)
     lacking = {}
-    for index in indices[apart.any(axis=0) | apart.any(axis=1)].tolist():
+    for index in indices[apart.any(axis=1)].tolist():
         if index not in part.rules or len(part.rules[index].shown) < features[index].gaps:
             lacking[index] = _in_result(part, index)
     return [
         (features[first].name, features[second].name)
-        for first, second in indices[np.argwhere(apart)].tolist()
+        for first, second in indices[np.argwhere(np.triu(apart))].tolist()
         if first not in lacking or second not in lacking or bool((lacking[first] & lacking[second]).any())
     ]
