@@ -147,7 +147,16 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
             if name in model.passed or name not in model.names:
                 passed[label] = model.passed.get(name, "not in the model")
         return Imputations(
-            Completed(filled, device, Trace.empty(model.m), model.seed, passed, model.settings)
+            Completed(
+                filled,
+                device,
+                Trace.empty(model.m),
+                model.seed,
+                passed,
+                model.settings,
+                None,
+                model.never_together,
+            )
         )
 
     def transform(self, X: Any) -> Any:

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from tables import mixed, quick
 
 import gpumixgb as gm
@@ -104,6 +106,19 @@ def test_a_derived_gate_follows_its_sources(device):
         assert done.diet.notna().equals(done.bmi >= 25)
 
 
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(
+    st.sampled_from(["flag", "~flag", "group != 'a'", "(y > 0) & flag", "(y > 1) | (group == 'b')"]),
+    st.integers(0, 99),
+)
+def test_any_condition_agrees_with_its_follow_up(condition, seed):
+    table = mixed(150)
+    full = quick(table, seed=seed)[0].astype({"flag": bool})
+    table["count"] = table["count"].where(full.eval(condition))
+    for done in quick(table, seed=seed, where={"count": condition}):
+        assert done["count"].notna().equals(done.astype({"flag": bool}).eval(condition))
+
+
 def test_answers_on_both_sides_of_a_condition_force_nothing():
     table = mixed(600)
     done = gm.impute(table, where={"count": "y > 0"}, m=1, seed=1, device="cpu")[0]
@@ -162,6 +177,10 @@ def test_columns_that_never_meet_are_named(device):
     with pytest.warns(UnanswerableWarning, match="both 'a' and 'b'\\. "):
         imp = gm.impute(table, m=2, method="sample", device=device)
     assert any("'a' and 'b'" in warning for warning in imp.warnings)
+    with pytest.warns(UnanswerableWarning):
+        imputer = gm.Imputer(m=2, method="sample", device=device).fit(table)
+    with pytest.raises(gm.InputError, match="'a' and 'b'"):
+        imputer.impute(table).pool("a ~ b + z")
 
 
 @pytest.mark.parametrize("alive", ["alive", 0], ids=str)
