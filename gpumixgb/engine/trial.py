@@ -33,6 +33,11 @@ _ITERATIONS, _DRAWS = 3, 6
 # Cells settle slowly where the outcome says much about them, which is where it has little noise.
 _FEW_SWEEPS, _MANY_SWEEPS, _MUCH_NOISE = 2, 6, 0.4
 
+# A chain's states are alike, which costs the compatible draws a little of their score.
+_LOSS = 1.05
+# The squared z statistic from which a predictor's effect is taken to change with time.
+_CHANGING = 16.0
+
 
 class Verdict(NamedTuple):
     """The ratio of the compatible draws' score to the default's, where less is better, and its error."""
@@ -88,7 +93,7 @@ def _judge_named(setup: Setup, formula: str) -> OutcomeChoice | None:
             return choice
         trial.run(replace(setup.outcome, sweeps=_MANY_SWEEPS // 2), range(_ITERATIONS))
         verdict = trial.verdict()
-        is_kept = verdict.is_below(1.0) or (not verdict.is_above(1.0) and trial.model_fits())
+        is_kept = verdict.is_below(1.0) or (not verdict.is_above(_LOSS) and trial.model_fits())
         return trial.with_sweeps(choice) if is_kept else None
 
 
@@ -141,12 +146,11 @@ def _judge_survival(setup: Setup, survival: Survival) -> OutcomeChoice | None:
     elif value != 1 or float(column.values.min()) != 0:
         event = f"{event} == {value!r}"
     choice = OutcomeChoice(None, survival.formula(features, event), sweeps=_FEW_SWEEPS)
-    with _trial(setup, survival.predictors) as trial:
+    with _trial(setup, {*survival.predictors, *sum(survival.products, ())}) as trial:
         if trial is None:
             return None
         trial.run(setup.outcome_model(choice), range(_ITERATIONS))
-        verdict = trial.verdict()
-        return None if verdict.is_above(1.0) else choice
+        return choice if trial.hazards_are_proportional() and not trial.verdict().is_above(_LOSS) else None
 
 
 @dataclass
@@ -193,6 +197,20 @@ class _Trial:
         predictors = {column.index for column in (*model.columns, *model.others)} - {*model.hidden}
         terms = Sample.of(values, features, predictors, len(values)).terms
         return strongest_product(terms, residuals.astype("float32")) is None
+
+    def hazards_are_proportional(self) -> bool:
+        """Tell whether a Cox model also fits the first half of the follow-up, in each of its predictors."""
+        values, model = self.chain.values, self.method.outcome
+        xp, drawn = namespace(values), model.posterior(values, self.method.parameters, None)
+        columns = model.read(values, slice(None))
+        time, event = model.design.outcome(columns)
+        middle = xp.median(time[event > 0])
+        exposure = drawn.exposure(xp.minimum(time, middle), xp.arange(len(time)))
+        residuals = event * (time <= middle) - xp.exp(model.linear_predictor(columns, drawn)) * exposure
+        terms = Sample.of(
+            values, self.work.context.matrix.features, {*model.names} - {*model.hidden}, len(values)
+        ).terms
+        return bool(((terms @ residuals) ** 2 <= _CHANGING * (terms**2 @ residuals**2)).all())
 
     def verdict(self) -> Verdict:
         """Score both methods by the residuals that they give the hidden rows, and by their sizes."""

@@ -24,8 +24,8 @@ from gpumixgb.methods.streams import Purpose, Streams
 _CANDIDATES_PER_SWEEP, _FEWEST_CANDIDATES, _CANDIDATES_FOR_NEW_ROWS = 2, 6, 10
 # In the first iterations, cells that have not settled would pass for heavy tails, and then be slow to move.
 _PLAIN_ITERATIONS = 2
-# The outcome model is fitted to no more rows while the chain burns in.
-_BURN_IN_ROWS = 50_000
+# Past so many rows, the outcome model is fitted to a share of them, which grows as the chain's end nears.
+_SAMPLE_ROWS, _BURN_IN_SHARE, _EARLY_SHARE = 20_000, 1 / 16, 1 / 4
 
 
 @dataclass(frozen=True)
@@ -133,10 +133,11 @@ class Compatible(Method):
         # An iteration takes over nothing but the cells, so that a run resumes with the same result.
         last = self.parameters if sweep else None
         is_plain = burns_in and step.iteration < _PLAIN_ITERATIONS
+        is_early = sweep < self.outcome.sweeps // 2 and not self.context.for_new_rows
+        share = _BURN_IN_SHARE if burns_in else _EARLY_SHARE if is_early else 1.0
+        rows = max(_SAMPLE_ROWS, int(share * len(step.values)))
         try:
-            drawn = self.outcome.posterior(
-                step.values, last, rng, _BURN_IN_ROWS if burns_in else None, is_plain
-            )
+            drawn = self.outcome.posterior(step.values, last, rng, rows, is_plain)
         except ModelError:  # A group may have no event, or one outcome in all its rows.
             self.parameters = None
             return
@@ -150,7 +151,7 @@ class Compatible(Method):
         drawn_columns = [index for index in model.names if index not in self.context.computed] or [
             *model.names
         ]
-        gaps = self.context.matrix.values[:_BURN_IN_ROWS, xp.asarray(drawn_columns)]
+        gaps = self.context.matrix.values[:_SAMPLE_ROWS, xp.asarray(drawn_columns)]
         rows = xp.flatnonzero(~xp.isnan(gaps).any(axis=1))
         if len(rows) < 2 * len(drawn.beta):
             return drawn

@@ -4,7 +4,7 @@ Such an outcome gives its predictors two modes, or a spread that follows it clos
 reproduce. The tests run on a sample of the rows, the cheapest first, and most tables fail the first.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from keyword import iskeyword
 from typing import NamedTuple
@@ -39,9 +39,14 @@ class Selection(NamedTuple):
     main: list[int]
 
     def formula(self, features: Sequence[Feature]) -> str:
-        names = {index: quoted(features[index]) for index in (self.outcome, *self.main)}
-        products = [f"I({names[a]}**2)" if a == b else f"{names[a]}:{names[b]}" for a, b in self.products]
-        return f"{names[self.outcome]} ~ {' + '.join([*(names[index] for index in self.main), *products])}"
+        return f"{quoted(features[self.outcome])} ~ {right_side(features, self.main, self.products)}"
+
+
+def right_side(features: Sequence[Feature], main: Collection[int], products: Sequence[Pair]) -> str:
+    """Write main effects, those of the products' factors among them, and products."""
+    names = {index: quoted(features[index]) for index in sorted({*main, *sum(products, ())})}
+    written = [f"I({names[a]}**2)" if a == b else f"{names[a]}:{names[b]}" for a, b in sorted(products)]
+    return " + ".join([*names.values(), *written])
 
 
 def quoted(feature: Feature) -> str:
@@ -107,61 +112,72 @@ class Sample:
                 return int(self.columns[term])
         return None
 
-    def _design(self, outcome: int, products: Sequence[Pair]) -> Array:
-        """Stack the other columns' main terms and these products, and then the outcome."""
+    def design(self, outcome: Collection[int], products: Sequence[Pair]) -> Array:
+        """Stack ones, the other columns' main terms and these products, and then the outcome's terms."""
         xp, places = namespace(self.terms), np.arange(len(self.columns))
         pairs = [
             (i, j) for a, b in products for i in places[self.columns == a] for j in places[self.columns == b]
         ]
         first, second = np.array(pairs, dtype=int).reshape(-1, 2).T
-        main, last = places[self.columns != outcome], places[self.columns == outcome]
-        main, first, second, last = (self.terms[xp.asarray(each)] for each in (main, first, second, last))
-        return xp.concatenate([xp.ones_like(last), main, first * second, last])
+        is_outcome = np.isin(self.columns, [*outcome])
+        main, first, second, last = (
+            self.terms[xp.asarray(each)] for each in (places[~is_outcome], first, second, places[is_outcome])
+        )
+        return xp.concatenate([xp.ones_like(self.terms[:1]), main, first * second, last])
 
-    def _rows_with(self, columns: Collection[int]) -> Array:
-        return self.known[
-            namespace(self.terms).asarray(np.flatnonzero(np.isin(self.columns, [*columns])))
-        ].all(axis=0)
+    def rows_with(self, columns: Collection[int]) -> Array:
+        """List the rows that have all these columns."""
+        xp = namespace(self.terms)
+        return xp.flatnonzero(
+            self.known[xp.asarray(np.flatnonzero(np.isin(self.columns, [*columns])))].all(axis=0)
+        )
 
-    def select(self, outcome: int) -> Selection:
-        """Add products forward, while a sandwich score test finds one. Keep the main effects that count."""
-        xp, others, known = namespace(self.terms), self.columns != outcome, self._rows_with([outcome])
-        terms, columns = self.terms[xp.asarray(np.flatnonzero(others))] * known, self.columns[others]
-        # An indicator's square says nothing new.
+    def forward(
+        self, outcome: Collection[int], rows: Array, residuals_of: Callable[[Array], Array], most: int
+    ) -> list[Pair]:
+        """Add products while a score test finds one. `residuals_of` fits a design of these rows."""
+        xp, others = namespace(self.terms), np.flatnonzero(~np.isin(self.columns, [*outcome]))
+        terms, columns = self.terms[xp.asarray(others)][:, rows], self.columns[others]
         is_number = np.array([self.features[index].kind in (Kind.NUMBER, Kind.INTEGER) for index in columns])
-        is_open = (columns[:, None] != columns) | (is_number & is_number[:, None])
+        is_open = (columns[:, None] != columns) | (is_number & is_number[:, None])  # No level is squared.
         products: list[Pair] = []
-        while True:
-            residuals, statistics = regress(self._design(outcome, products) * known)
-            found = strongest_product(terms, residuals, is_open)
-            if found is None or len(products) == _MOST_PRODUCTS:
+        while len(products) < most:
+            residuals = residuals_of(self.design(outcome, products)[:, rows])
+            if (found := strongest_product(terms, residuals, is_open)) is None:
                 break
             a, b = sorted(columns[list(found)].tolist())
             is_open &= ~np.outer(columns == a, columns == b) & ~np.outer(columns == b, columns == a)
             products.append((a, b))
-        counting = columns[statistics[1 : 1 + len(columns)] > 2 * np.log(len(columns)) + 4]
-        return Selection(outcome, sorted(products), sorted({*counting.tolist(), *sum(products, ())}))
+        return products
+
+    def select(self, outcome: int) -> Selection:
+        """Choose a linear model's products, and the main effects that count."""
+        rows, columns = self.rows_with([outcome]), self.columns[self.columns != outcome]
+        products = self.forward([outcome], rows, lambda design: regress(design)[0], _MOST_PRODUCTS)
+        statistics = regress(self.design([outcome], products)[:, rows])[1][1 : 1 + len(columns)]
+        counting = columns[statistics > 2 * np.log(len(columns)) + 4]
+        return Selection(outcome, products, sorted({*counting.tolist(), *sum(products, ())}))
 
     def share_left(self, selection: Selection, rows: Array | None = None) -> float:
         """Compute the share of residual variance that the products with an incomplete factor leave."""
         outcome, products, _ = selection
         complete = [pair for pair in products if not any(self.features[index].gaps for index in pair)]
-        rows = namespace(self.terms).flatnonzero(self._rows_with([outcome])) if rows is None else rows
+        rows = self.rows_with([outcome]) if rows is None else rows
         with_all, without = (
             float((regress(design)[0] ** 2).sum()) / max(len(rows) - len(design) + 1, 1)
-            for design in (self._design(outcome, each)[:, rows] for each in (products, complete))
+            for design in (self.design([outcome], each)[:, rows] for each in (products, complete))
         )
         return with_all / without if with_all > _LEAST_LEFT * without else 1.0
 
     def typical_rows(self, selection: Selection) -> Array | None:
         """Find the rows that have the outcome and all factors, if they are enough and vary as all do."""
-        xp, outcome = namespace(self.terms), self.terms[int(np.argmax(self.columns == selection.outcome))]
-        rows = xp.flatnonzero(self._rows_with([selection.outcome, *sum(selection.products, ())]))
+        outcome = self.terms[int(np.argmax(self.columns == selection.outcome))]
+        rows = self.rows_with([selection.outcome, *sum(selection.products, ())])
         if len(rows) < 2 * (len(self.columns) + 2 * len(selection.products)):
             return None
         return (
             rows
-            if float(outcome[rows].var() / outcome[self._rows_with([selection.outcome])].var()) > 0.6
+            if float(outcome[rows].var() / outcome[self.rows_with([selection.outcome])].var()) > 0.6
             else None
         )
 

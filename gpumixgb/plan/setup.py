@@ -82,7 +82,7 @@ class Setup:
             self.check_donors(part, part.visit_sequence)
         self.outcome: OutcomeModel | None = None
         if not analysis_as_given(options):
-            self.settings = self._settings_for(None)
+            self.settings = self._settings_for(OutcomeChoice(None))
         self.requested = self.settings
         if isinstance(options.analysis, OutcomeChoice):
             self.set_outcome_model(options.analysis)
@@ -97,11 +97,13 @@ class Setup:
     def set_outcome_model(self, choice: OutcomeChoice) -> None:
         """Go on with this choice, which the options then carry to workers and to further iterations."""
         self.options = replace(self.options, analysis=choice)
-        self.settings = self._settings_for(choice.formula)
+        self.settings = self._settings_for(choice)
         self.outcome = self.outcome_model(choice) if choice.formula else None
 
-    def _settings_for(self, formula: str | None) -> Settings:
-        settings = resolve(replace(self.options, analysis=formula, family="gaussian"))
+    def _settings_for(self, choice: OutcomeChoice) -> Settings:
+        # An outcome that needs few sweeps needs no more iterations than the default does.
+        slow = choice.formula if choice.sweeps > 2 else None
+        settings, formula = resolve(replace(self.options, analysis=slow, family="gaussian")), choice.formula
         # A lone column's predictors never change.
         is_lone = not formula and self.options.maxit is None and len(self._everything.visit_sequence) == 1
         return replace(settings, maxit=1) if is_lone else settings

@@ -7,15 +7,18 @@ import numpy as np
 
 from gpumixgb.device import Array, namespace, to_host
 from gpumixgb.models.cox import cumulative_hazard
+from gpumixgb.models.fit import fit_model
 from gpumixgb.models.ridge import solve_normal_equations
 from gpumixgb.plan.outcome import sample_rows
-from gpumixgb.plan.products import Sample, quoted, regress
+from gpumixgb.plan.products import Pair, Sample, quoted, regress, right_side
 from gpumixgb.table.column import Kind
 from gpumixgb.table.matrix import Feature, gather
 
 # The default's bias in a Cox model is a small share of the slope, which shows only beside small errors.
 _FEWEST_ROWS = 30_000
 _SAMPLE_ROWS, _FIRST_ROWS, _FEWEST_TIMES, _MOST_TRIED = 8000, 500, 20, 3
+# An outcome with so many products is better left to trees.
+_MOST_PRODUCTS, _MOST_CELLS = 6, 1 << 23
 # Squared t statistics: the least for the event's effect, and the most that is taken for no effect.
 _CLEAR, _NOISE = 50.0, 12.0
 
@@ -27,9 +30,10 @@ class Survival(NamedTuple):
     event: int
     is_higher: bool
     predictors: list[int]
+    products: Sequence[Pair] = ()
 
     def formula(self, features: Sequence[Feature], event: str) -> str:
-        predictors = " + ".join(quoted(features[index]) for index in self.predictors)
+        predictors = right_side(features, self.predictors, self.products)
         return f"Surv({quoted(features[self.time])}, {event}) ~ {predictors}"
 
 
@@ -65,8 +69,29 @@ def find_survival(values: Array, features: Sequence[Feature], usable: Collection
             happening, censoring = statistics[:, int(is_higher)], statistics[:, int(not is_higher)]
             is_binary = len(xp.unique(values[:, event])) == 2 if happening.max(initial=0) > _CLEAR else False
             if is_binary and (censoring < _NOISE + happening / 50).all():
-                return Survival(time, event, is_higher, sorted({*columns[happening > _NOISE].tolist()}))
+                found = Survival(time, event, is_higher, sorted({*columns[happening > _NOISE].tolist()}))
+                return _with_products(found, values, features, usable)
     return None
+
+
+def _with_products(
+    found: Survival, values: Array, features: Sequence[Feature], usable: Collection[int]
+) -> Survival | None:
+    """Add the products that complete rows show. Imputation would weaken any that the model lacks."""
+    most = min(max(len(values) // 4, _FEWEST_ROWS), _MOST_CELLS // len(features))
+    xp, sample, pair = namespace(values), Sample.of(values, features, usable, most), found[:2]
+    rows = sample.rows_with(found.predictors)
+    time, event = gather(values, sample_rows(values, most)[rows], pair).astype("float64")
+    time, event = time - time.min(), ((event == event.max()) == found.is_higher).astype("float64")
+    stop = -int(np.isin(sample.columns, pair).sum()) or None
+
+    def martingales(design: Array) -> Array:
+        x = design[1:stop].T.astype("float64")
+        eta = x @ xp.asarray(fit_model("cox", x, (time, event), ridge=1.0).coef)
+        return (event - xp.exp(eta) * cumulative_hazard(time, event, eta)).astype("float32")
+
+    products = sample.forward(pair, rows, martingales, _MOST_PRODUCTS)
+    return found._replace(products=products) if len(products) < _MOST_PRODUCTS else None
 
 
 def _may_be_time(feature: Feature, least: float) -> bool:
