@@ -29,9 +29,9 @@ from gpumixgb.plan.survival import Survival, find_survival
 from gpumixgb.process import one_blas_thread
 
 _TRIAL_ROWS, _HIDDEN_SHARE, _FEWEST_HIDDEN = 6000, 0.2, 30
-_ITERATIONS, _DRAWS = 3, 6
+_ITERATIONS, _TRIAL_SWEEPS, _DRAWS = 3, 3, 6
 # Cells settle slowly where the outcome says much about them, which is where it has little noise.
-_FEW_SWEEPS, _MANY_SWEEPS, _MUCH_NOISE = 2, 6, 0.4
+_FEW_SWEEPS, _MANY_SWEEPS, _MUCH_NOISE = 2, 5, 0.4
 
 # A chain's states are alike, which costs the compatible draws a little of their score.
 _LOSS = 1.05
@@ -91,7 +91,7 @@ def _judge_named(setup: Setup, formula: str) -> OutcomeChoice | None:
     with _trial(setup, setup.outcome.names) as trial:
         if trial is None:
             return choice
-        trial.run(replace(setup.outcome, sweeps=_MANY_SWEEPS // 2), range(_ITERATIONS))
+        trial.run(replace(setup.outcome, sweeps=_TRIAL_SWEEPS), range(_ITERATIONS))
         verdict = trial.verdict()
         is_kept = verdict.is_below(1.0) or (not verdict.is_above(_LOSS) and trial.model_fits())
         return trial.with_sweeps(choice) if is_kept else None
@@ -125,7 +125,7 @@ def _judge_products(setup: Setup, selection: Selection, usable: Collection[int])
             return None
         for iteration in range(_ITERATIONS):
             choice = OutcomeChoice(None, selection.formula(features), sweeps=_MANY_SWEEPS)
-            trial.run(setup.outcome_model(replace(choice, sweeps=_MANY_SWEEPS // 2)), [iteration])
+            trial.run(setup.outcome_model(replace(choice, sweeps=_TRIAL_SWEEPS)), [iteration])
             sample = Sample.of(trial.chain.values, features, usable, _TRIAL_ROWS)
             selection = sample.select(selection.outcome)
             left = sample.share_left(selection)

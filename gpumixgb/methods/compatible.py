@@ -20,8 +20,8 @@ from gpumixgb.methods.outcome import OutcomeModel, Parameters
 from gpumixgb.methods.samplers import MOST_KEPT_DONORS
 from gpumixgb.methods.streams import Purpose, Streams
 
-# An outcome that needs many sweeps also needs many candidates.
-_CANDIDATES_PER_SWEEP, _FEWEST_CANDIDATES, _CANDIDATES_FOR_NEW_ROWS = 2, 6, 10
+# An outcome that needs more sweeps also needs more candidates: so many more than its sweeps.
+_EXTRA_CANDIDATES, _CANDIDATES_FOR_NEW_ROWS = 4, 10
 # In the first iterations, cells that have not settled would pass for heavy tails, and then be slow to move.
 _PLAIN_ITERATIONS = 2
 # Past so many rows, the outcome model is fitted to a share of them, which grows as the chain's end nears.
@@ -116,8 +116,7 @@ class Compatible(Method):
         parts = target.index, self._proposals[step.iteration, target.index], self.outcome, self.parameters
         if for_new_rows:
             return PredictorDraw(*parts, _CANDIDATES_FOR_NEW_ROWS)
-        candidates = max(_CANDIDATES_PER_SWEEP * self.outcome.sweeps, _FEWEST_CANDIDATES)
-        return PredictorDraw(*parts, candidates, _present_donors(step))
+        return PredictorDraw(*parts, self.outcome.sweeps + _EXTRA_CANDIDATES, _present_donors(step))
 
     def _by_default(self, step: Step) -> Sampler:
         return self.default.fit(step._replace(iteration=max(step.iteration, 1)))

@@ -67,11 +67,11 @@ class Proposal:
         window = min(max(_WINDOW, int(_WINDOW_SHARE * count)), count)
         place = xp.searchsorted(self.edges, margins + _JITTER * uniforms[0]) * count // len(self.edges)
         start = xp.clip(place - window // 2, 0, count - window)
-        found = start + xp.minimum((uniforms[1:] * window).astype("int32"), window - 1)
-        labels = margins + self._spreads(values, rows) * self.residuals[found]
-        last = len(self.grid) - 1
-        points = (labels - self.low) * (last / (self.high - self.low)) + 0.5
-        return self.grid[xp.clip(points, 0, last).astype("int32")]
+        found = start + (uniforms[1:] * np.float32(window * (1 - 1e-6))).astype("int64")
+        steps = (last := len(self.grid) - 1) / (self.high - self.low)
+        points = self.residuals.take(found) * (self._spreads(values, rows) * steps)
+        points += (margins - self.low) * steps + 0.5
+        return self.grid.take(xp.clip(points, 0, last).astype("int64"))
 
 
 @dataclass(frozen=True)
@@ -92,34 +92,52 @@ class PredictorDraw:
 
     def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
         xp, count = namespace(values), 0 if column.classes else self.candidates
-        uniforms = xp.stack([generator.random(len(rows)).astype("float32") for _ in range(count + 2)])
-        donors = xp.empty(len(rows), "int64")
-        for chunk in row_chunks(values, len(rows), 4 * (column.classes or count)):
-            donors[chunk] = self._choose(column, values, rows, chunk, uniforms[:, chunk])
+        uniforms, donors = xp.empty((count + 2, len(rows)), "float32"), xp.empty(len(rows), "int64")
+        for line in range(count + 2):  # New rows take their random numbers a line at a time.
+            uniforms[line] = generator.random(len(rows))
+        is_worthwhile = count * len(rows) > len(column.cells)
+        exact = self.outcome.read_cells(self.index, column.cells) if is_worthwhile else None
+        for chunk in row_chunks(values, len(rows), 8 * (column.classes or count)):
+            candidates, prior = self._candidates(column, values, rows, chunk, uniforms[1:, chunk])
+            tried = (
+                self.outcome.read_cells(self.index, column.cells[candidates])
+                if exact is None
+                else exact.take(candidates)
+            )
+            chosen = self._choose(values, rows[chunk], tried, prior, uniforms[0, chunk])
+            if column.classes:
+                donors[chunk] = column.from_classes(chosen, uniforms[1, chunk]).donors
+            else:
+                donors[chunk] = candidates[chosen, xp.arange(len(chosen))]
         return Draw(donors=donors)
 
-    def _choose(
+    def _candidates(
         self, column: ObservedColumn, values: Array, rows: Array, chunk: slice, uniforms: Array
-    ) -> Array:
-        xp, rows, prior = namespace(values), rows[chunk], 0.0
+    ) -> tuple[Array, Array | None]:
+        """List donors along a first axis, and any log-weights that they have before the outcome is seen."""
+        xp, rows = namespace(values), rows[chunk]
         if column.class_starts is not None:
-            candidates, margins = column.class_starts[:-1, None], self.proposal.model.predict(values, rows)
+            margins = self.proposal.model.predict(values, rows)
             prior = margins if column.classes > 2 else xp.stack([xp.zeros_like(margins), margins])
-        else:
-            candidates = self.proposal.donors(values, rows, uniforms[1:])
-            cells = values[:, self.index]
-            present = donors_of(column, cells[rows]) if self.present is None else self.present[chunk]
-            candidates = xp.concatenate([present[None], candidates])
-        columns = self.outcome.with_cells(
-            self.outcome.read(values, rows), self.index, column.cells[candidates]
+            return column.class_starts[:-1, None], prior
+        present = (
+            donors_of(column, values[:, self.index][rows]) if self.present is None else self.present[chunk]
+        )
+        return xp.concatenate([present[None], self.proposal.donors(values, rows, uniforms)]), None
+
+    def _choose(
+        self, values: Array, rows: Array, tried: Array, prior: Array | None, uniforms: Array
+    ) -> Array:
+        xp, columns = (
+            namespace(values),
+            self.outcome.with_values(self.outcome.read(values, rows), self.index, tried),
         )
         weights = xp.fmax(self.outcome.log_likelihood(columns, rows, self.parameters), -1e30)
-        weights = (weights - weights.max(axis=0)).astype("float32") + prior
-        weights = xp.exp(weights - weights.max(axis=0) if column.classes else weights)
-        chosen = draw_classes(xp.broadcast_to(weights, (len(candidates), len(rows))), uniforms[0])
-        if column.classes:
-            return column.from_classes(chosen, uniforms[1]).donors
-        return candidates[chosen, xp.arange(len(rows))]
+        weights = (weights - weights.max(axis=0)).astype("float32")
+        if prior is not None:
+            weights = weights + prior
+            weights -= weights.max(axis=0)
+        return draw_classes(xp.broadcast_to(xp.exp(weights), (len(tried), len(rows))), uniforms)
 
 
 def donors_of(column: ObservedColumn, cells: Array) -> Array:

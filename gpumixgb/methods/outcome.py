@@ -113,10 +113,13 @@ class OutcomeModel:
         """Read the model's columns in these rows of the matrix."""
         return {name: column.read(values[:, column.index][rows]) for name, column in self._by_name.items()}
 
+    def read_cells(self, index: int, cells: Array) -> Array:
+        return self._by_name[self.names[index]].read(cells)
+
     @np.errstate(all="ignore")
-    def with_cells(self, columns: Columns, index: int, cells: Array) -> Columns:
-        """Put candidate cells in a column's place, and compute anew what is derived from it."""
-        xp, changed = namespace(cells), {self.names[index]: self._by_name[self.names[index]].read(cells)}
+    def with_values(self, columns: Columns, index: int, candidates: Array) -> Columns:
+        """Put candidate values in a column's place, and compute anew what is derived from it."""
+        xp, changed = namespace(candidates), {self.names[index]: candidates}
         for name, expression in self._expressions.items():
             if changed.keys() & {
                 *expression.columns
@@ -185,8 +188,10 @@ class OutcomeModel:
         return replace(drawn, centre=centre, hazard=xp.sort(hazard)[places][first], times=times)
 
     def linear_predictor(self, columns: Columns, drawn: Parameters) -> Array:
-        zeros = 0 * columns[self.design.outcome_columns[0]]  # An intercept alone has no shape.
-        return self.design.linear_predictor(columns, np.array(drawn.beta)) + (zeros - drawn.centre)
+        eta = self.design.linear_predictor(columns, np.array(drawn.beta))
+        if isinstance(eta, float):  # An intercept alone has no shape.
+            eta = eta + 0 * columns[self.design.outcome_columns[0]]
+        return eta - drawn.centre if drawn.centre else eta
 
     def log_spreads(self, columns: Columns, noise: Noise) -> Array | None:
         if noise.spread is None:

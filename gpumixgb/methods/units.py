@@ -65,13 +65,16 @@ class ModelColumn:
     def read(self, cells: Array) -> Array:
         """Convert cells of any shape. A gap counts as a typical value."""
         xp = namespace(cells)
-        cells = xp.where(cells == cells, cells, np.float32(0)).astype("float64")
+        cells = xp.where(cells == cells, cells, np.float32(0))
         if self.edges is not None and self.listed is not None:
-            return self.listed[xp.searchsorted(self.edges, cells)]
-        values = self.centre + self.scale * cells
-        if self.lowest is None:
-            return values
-        values = xp.where(xp.abs(values - self.lowest) < 1e-6 * self.scale, self.lowest, values)
+            if len(self.edges) == 1:
+                return self.listed[(cells > self.edges).astype("intp")]
+            return self.listed[xp.searchsorted(self.edges, cells.astype("float64"))]
+        values = cells.astype("float64") * self.scale + self.centre
+        if self.lowest is not None:
+            values = xp.where(
+                cells == np.float32((self.lowest - self.centre) / self.scale), self.lowest, values
+            )
         return values if self.decimals is None else xp.round(values, self.decimals)
 
     def column(self) -> Column:
