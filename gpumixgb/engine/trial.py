@@ -120,6 +120,7 @@ def _search(setup: Setup) -> OutcomeChoice | None:
 def _judge_products(setup: Setup, selection: Selection, usable: Collection[int]) -> OutcomeChoice | None:
     """Select the terms again as the chain completes the sample, and ask hidden cells for a gain."""
     features = setup.matrix.features
+    selection = Sample.of(setup.matrix.values, features, usable, _TRIAL_ROWS).select(selection.outcome)
     with _trial(setup, [selection.outcome, *selection.main]) as trial:
         if trial is None:
             return None
@@ -191,12 +192,11 @@ class _Trial:
         xp, features = namespace(values), self.work.context.matrix.features
         # At the estimate, the model's own terms explain nothing.
         drawn = model.posterior(values, drawn, None)
-        residuals = xp.nan_to_num(
-            model.residuals(model.read(values, slice(None)), xp.arange(len(values)), drawn)
-        )
+        columns = model.read(values, slice(None))
+        residuals = xp.nan_to_num(model.residuals(columns, xp.arange(len(values)), drawn)).astype("float32")
         predictors = {column.index for column in (*model.columns, *model.others)} - {*model.hidden}
         terms = Sample.of(values, features, predictors, len(values)).terms
-        return strongest_product(terms, residuals.astype("float32")) is None
+        return strongest_product(terms, xp.nan_to_num(model.design.matrix(columns).T), residuals) is None
 
     def hazards_are_proportional(self) -> bool:
         """Tell whether a Cox model also fits the first half of the follow-up, in each of its predictors."""

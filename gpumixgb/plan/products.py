@@ -20,7 +20,7 @@ from gpumixgb.table.matrix import Feature, gather
 
 FEWEST_ROWS = 200
 _SCREENED_ROWS, _ROWS_PER_TERM, _MOST_TERMS, _MOST_LEVELS = 2000, 10, 64, 8
-_MOST_PRODUCTS, _FEWEST_VALUES = 12, 20
+_MOST_PRODUCTS, _RETESTED, _FEWEST_VALUES = 12, 12, 20
 # With gaps at a typical value, one product must explain this share of what main effects leave.
 _LEAST_SHARE = 0.03
 # Products of incomplete columns must cut the residual variance to this share. An identity is no model.
@@ -142,8 +142,9 @@ class Sample:
         is_open = (columns[:, None] != columns) | (is_number & is_number[:, None])  # No level is squared.
         products: list[Pair] = []
         while len(products) < most:
-            residuals = residuals_of(self.design(outcome, products)[:, rows])
-            if (found := strongest_product(terms, residuals, is_open)) is None:
+            design = self.design(outcome, products)[:, rows]
+            explaining = design[: len(design) - len(self.columns) + len(others)]
+            if (found := strongest_product(terms, explaining, residuals_of(design), is_open)) is None:
                 break
             a, b = sorted(columns[list(found)].tolist())
             is_open &= ~np.outer(columns == a, columns == b) & ~np.outer(columns == b, columns == a)
@@ -182,15 +183,30 @@ class Sample:
         )
 
 
-def strongest_product(terms: Array, residuals: Array, is_open: np.ndarray | bool = True) -> Pair | None:
-    """Find the two terms whose product goes most with the residuals, if a sandwich test is sure of it."""
-    weighted = terms * residuals
-    scores = (
-        to_host((weighted @ terms.T) ** 2 / ((weighted * weighted) @ (terms * terms).T + 1e-20)) * is_open
-    )
-    if scores.max(initial=0) <= 2 * np.log(max(scores.size, 1)) + 4:
+def strongest_product(
+    terms: Array, design: Array, residuals: Array, is_open: np.ndarray | bool = True
+) -> Pair | None:
+    """Find the two terms whose product adds most to a design, if a sandwich score test is sure of it.
+
+    A product that the design nearly has already scores too low, so the likeliest are tested again without
+    that part.
+    """
+    xp, weighted = namespace(terms), terms * residuals
+    scores = to_host((weighted @ terms.T) ** 2 / ((weighted * weighted) @ (terms * terms).T + 1e-20))
+    scores = np.triu(scores * is_open)
+    if not (likeliest := np.argsort(-scores, axis=None)[: min(_RETESTED, np.count_nonzero(scores))]).size:
         return None
-    return divmod(int(scores.argmax()), len(scores))
+    first, second = np.divmod(likeliest, len(scores))
+    products, gram = (
+        terms[xp.asarray(first)] * terms[xp.asarray(second)],
+        to_host(design @ design.T).astype("float64"),
+    )
+    slopes = solve_normal_equations(gram, to_host(design @ products.T), 1e-5 * np.diag(gram) + 1e-20)
+    parts = (products - xp.asarray(slopes.T.astype(design.dtype)) @ design) * residuals
+    floor = 1e-3 * ((products * residuals) ** 2).sum(axis=1) + 1e-20
+    exact = to_host(parts.sum(axis=1) ** 2 / ((parts * parts).sum(axis=1) + floor))
+    best = int(exact.argmax())
+    return (int(first[best]), int(second[best])) if exact[best] > 2 * np.log(scores.size) + 6 else None
 
 
 def regress(design: Array) -> tuple[Array, np.ndarray]:
