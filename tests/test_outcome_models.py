@@ -7,6 +7,9 @@ from scipy.special import expit
 
 import gpumixgb as gm
 from bench.validity.holdout import STUDIES as HOLDOUT
+from bench.validity.known import STUDIES as KNOWN
+from typer.testing import CliRunner
+from gpumixgb.cli import app
 from gpumixgb.methods.noise import Noise
 
 MODEL = "y ~ x * z"
@@ -174,3 +177,19 @@ def test_a_group_that_cannot_be_fitted_is_drawn_by_the_default():
     holes = holes.assign(g=np.arange(600) < 100, y=holes.y.mask(np.arange(600) < 100, 0.0))
     imp = gm.impute(holes, m=1, seed=1, device="cpu", by="g", analysis=MODEL)
     assert imp.settings["outcome_model"] == MODEL and imp[0].notna().all(axis=None)
+
+
+def test_a_found_cox_model_has_the_products_and_needs_proportional_hazards():
+    study, rng = KNOWN["cox-interaction"], np.random.default_rng(1)
+    table, options = study.draw(rng, 30_000), {"m": 1, "maxit": 1, "seed": 1, "device": "cpu"}
+    assert "x:b" in gm.impute(study.ampute(rng, table), **options).settings["outcome_model"]
+    event, censored = rng.weibull(np.exp(0.4 * table.x)) * np.exp(-0.4 * table.x), rng.uniform(0, 3, 30_000)
+    table = table.assign(time=np.minimum(event, censored), y=(event < censored).astype(float))
+    assert gm.impute(study.ampute(rng, table), **options).settings["outcome_model"] is None
+
+
+def test_the_command_turns_the_search_off(tmp_path):
+    product_tables(1000)[1].to_csv(tmp_path / "in.csv", index=False)
+    for name, options in ("on", []), ("off", ["--analysis", "none"]):
+        result = CliRunner().invoke(app, ["impute", f"{tmp_path}/in.csv", "-o", f"{tmp_path}/{name}.csv", "-m", "1", *options])
+        assert result.exit_code == 0 and ("x:z" in result.output) == (name == "on")

@@ -195,7 +195,10 @@ class _Trial:
         columns = model.read(values, slice(None))
         residuals = xp.nan_to_num(model.residuals(columns, xp.arange(len(values)), drawn)).astype("float32")
         predictors = {column.index for column in (*model.columns, *model.others)} - {*model.hidden}
-        terms = Sample.of(values, features, predictors, len(values)).terms
+        sample = Sample.of(values, features, predictors, len(values))
+        # A term's product with its own size shows a curve that bends both ways.
+        named = sample.terms[xp.asarray(np.flatnonzero(np.isin(sample.columns, [*model.names])))]
+        terms = xp.concatenate([sample.terms, xp.abs(named) - xp.abs(named).mean(axis=1, keepdims=True)])
         return strongest_product(terms, xp.nan_to_num(model.design.matrix(columns).T), residuals) is None
 
     def hazards_are_proportional(self) -> bool:

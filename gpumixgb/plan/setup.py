@@ -101,7 +101,8 @@ class Setup:
         self.outcome = self.outcome_model(choice) if choice.formula else None
 
     def _settings_for(self, choice: OutcomeChoice) -> Settings:
-        settings, formula = resolve(replace(self.options, analysis=None, family="gaussian")), choice.formula
+        named = choice.formula if choice.formula == choice.named else None
+        settings, formula = resolve(replace(self.options, analysis=named, family="gaussian")), choice.formula
         # A lone column's predictors never change.
         is_lone = not formula and self.options.maxit is None and len(self._everything.visit_sequence) == 1
         return replace(settings, maxit=1) if is_lone else settings
