@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from typer.testing import CliRunner
 
 import gpumixgb as gm
 from bench.validity.holdout import STUDIES as HOLDOUT
 from bench.validity.known import STUDIES as KNOWN
-from typer.testing import CliRunner
 from gpumixgb.cli import app
 from gpumixgb.methods.noise import Noise
 
@@ -191,5 +191,7 @@ def test_a_found_cox_model_has_the_products_and_needs_proportional_hazards():
 def test_the_command_turns_the_search_off(tmp_path):
     product_tables(1000)[1].to_csv(tmp_path / "in.csv", index=False)
     for name, options in ("on", []), ("off", ["--analysis", "none"]):
-        result = CliRunner().invoke(app, ["impute", f"{tmp_path}/in.csv", "-o", f"{tmp_path}/{name}.csv", "-m", "1", *options])
+        result = CliRunner().invoke(
+            app, ["impute", f"{tmp_path}/in.csv", "-o", f"{tmp_path}/{name}.csv", "-m", "1", *options]
+        )
         assert result.exit_code == 0 and ("x:z" in result.output) == (name == "on")

@@ -157,7 +157,11 @@ def summarise(done: "Imputed", output: Path) -> None:
     for column, reason in imp.passed_through.items():
         if column != imp.settings.get("cluster"):
             typer.echo(f"Passed through: {column!r} ({reason})")
-    for label, option_name in ("Clusters", "cluster"), ("Time", "time"):
+    for label, option_name in (
+        ("Clusters", "cluster"),
+        ("Time", "time"),
+        ("Imputed for the model", "outcome_model"),
+    ):
         if imp.settings.get(option_name) is not None:
             typer.echo(f"{label}: {imp.settings[option_name]!r}")
     for warning in imp.warnings:

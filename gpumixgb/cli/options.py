@@ -41,7 +41,9 @@ M = Annotated[int | None, typer.Option("--m", "-m", metavar="N", help="Completed
 Maxit = Annotated[int | None, option("Passes over the columns.", "N")]
 Seed = Annotated[int | None, option("Makes the run repeatable. Default: a new one, shown.", "N")]
 Method = Annotated[str | None, option(f"One of {', '.join(METHODS)}. Default: the first.", "NAME")]
-Analysis = Annotated[str | None, option("The model to impute for, as 'y ~ x * g'.", "FORMULA")]
+Analysis = Annotated[
+    str | None, option("The model to impute for, as 'y ~ x * g', or none. Default: look for one.", "FORMULA")
+]
 Family = Annotated[
     str | None, option("That model's family: gaussian, binomial, poisson, ordinal or multinomial.", "NAME")
 ]

@@ -16,6 +16,7 @@ def in_library_terms(options: dict[str, Any], names: list[str]) -> dict[str, Any
     """Split the lists of names and read each NAME=VALUE. `names` are the table's."""
     read: dict[str, Any] = {key: listed(options[key], names) for key in _NAME_LISTS if key in options}
     read |= {key: None for key in ("cluster", "time") if options.get(key) == "none" and "none" not in names}
+    read |= {"analysis": False} if options.get("analysis") == "none" else {}
     forms: dict[str, tuple[Callable[[str], Any], str]] = {
         "predictors": (lambda text: listed([text], names), "income=age,sex"),
         "where": (str, "car_age=has_car == 1"),
