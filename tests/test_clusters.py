@@ -215,6 +215,8 @@ def test_the_id_acts_as_no_number_and_rows_with_no_id_stand_alone():
         ({"cluster": None, "time": "visit"}, "Name `cluster`"),
         ({"cluster": "patient", "time": "patient"}, "both `cluster` and `time`"),
         ({"cluster": "patient", "columns": ["patient"]}, "both `cluster` and `columns`"),
+        ({"cluster": "patient", "by": "patient"}, "both `cluster` and `by`"),
+        ({"cluster": pd.Series(range(100))}, "one column's name"),
         ({"cluster": "one"}, "has one value"),
         ({"cluster": "none"}, "empty"),
     ],

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from pandas.api.types import is_hashable
 
 from gpumixgb.device import Array, Device, namespace, to_host
 from gpumixgb.errors import InputError, PassedThroughWarning
@@ -52,6 +53,11 @@ def read_column(table: Table, device: Device, position: int) -> Column:
 def find_roles(table: Table, matrix: Matrix, options: Options, device: Device) -> Roles:
     """Check the columns that the options name, and look for those that they leave to "auto"."""
     read: Read = partial(read_column, table, device)
+    for option, name in ("cluster", options.cluster), ("time", options.time):
+        if not is_hashable(name):
+            raise InputError(
+                f"`{option}` takes one column's name. Put those values in one column of the table."
+            )
     cluster, time = (
         None if name is None or is_auto(name) else table.position(name, option)
         for option, name in (("cluster", options.cluster), ("time", options.time))
@@ -75,6 +81,8 @@ def find_roles(table: Table, matrix: Matrix, options: Options, device: Device) -
             raise InputError(
                 "`time` orders the rows of a cluster, and no id was found. Name it in `cluster`."
             )
+    elif cluster in table.positions(options.by, "by"):
+        raise InputError(f"{table.names[cluster]!r} is in both `cluster` and `by`. Keep it in one.")
     elif cluster in imputed:
         raise InputError(
             f"{table.names[cluster]!r} is in both `cluster` and `{imputed[cluster]}`, but an id is not "
