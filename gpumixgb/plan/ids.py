@@ -16,6 +16,7 @@ from gpumixgb.device import Array, namespace, to_host
 from gpumixgb.methods.grouping import Grouping
 from gpumixgb.methods.linear import LinearTerms
 from gpumixgb.models.ridge import solve_normal_equations
+from gpumixgb.process import one_blas_thread
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import DISTINCT_TEXT, Matrix, gather
@@ -157,11 +158,11 @@ class ClusterSample:
         if not is_number and _DATE.match(str(column.labels[int(ids[0])])):
             return False
         if count < _FEWEST_UNNAMED or size > _SMALL:
-            return self.is_contiguous and (self.has_constant_column() or self._has_visits())
+            return self.is_contiguous and (self.has_constant_column() or self.has_visits())
         fills_range = float(ids.max() - ids.min()) < 1.1 * count
         if not gaps and is_even and (fills_range if is_number else size <= _TINY):
             return True
-        return self.is_contiguous or self._has_visits() or (not is_number and self.has_constant_column())
+        return self.is_contiguous or self.has_visits() or (not is_number and self.has_constant_column())
 
     def likeness(self, indices: Sequence[int]) -> float:
         """Sum the intraclass correlations of these columns' residuals, where they are clearly above zero."""
@@ -207,7 +208,7 @@ class ClusterSample:
         correlation = (between - within) / (between + (rows / count - 1) * within)
         return correlation, float(fdtrc(df, rows - count, between / within))
 
-    def _has_visits(self) -> bool:
+    def has_visits(self) -> bool:
         return len(self.rows) >= 2 * self.grouping.count and any(shared for _, shared, _ in self._times)
 
     @cached_property
@@ -255,6 +256,9 @@ def find_cluster(
     for position in candidates(table, matrix, allowed):
         sample = ClusterSample.of(matrix, position, read(position))
         if sample.looks_like_id():
-            likeness = sample.likeness(indices) * (2 if _is_named_as_id(sample.column.name) else 1)
+            with one_blas_thread():  # Waking threads for these small sums takes longer than the sums.
+                likeness = sample.likeness(indices) * (2 if _is_named_as_id(sample.column.name) else 1)
+            if likeness and sample.has_visits():  # Repeated measurements matter more than a level above.
+                likeness *= 3
             best, most = (sample, likeness) if likeness > most + 1e-3 else (best, most)
     return best
