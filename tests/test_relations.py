@@ -52,6 +52,15 @@ def test_new_times_keep_their_type(kind):
     assert_like_events(done[table.end.isna()])
 
 
+def test_events_that_are_counted_in_seconds_last_as_long_too():
+    table = events().assign(
+        **{name: lambda t, k=name: (t[k] - t.start.min()).dt.total_seconds() for name in ("end", "start")}
+    )
+    table = holes(table, ["end"])
+    done = gm.impute(table, m=1, seed=1, device="cpu")[0][table.end.isna()]
+    assert ((done.end - done.start) / 60).isin(range(5, 67)).all()
+
+
 def test_events_of_another_year_get_their_own_ends(device, tmp_path):
     gm.Imputer(m=1, seed=1, device=device).fit(events()).save(tmp_path / "model")
     new = holes(events(1000, seed=1, year=2024), ["end"], 0.5)
@@ -61,7 +70,7 @@ def test_events_of_another_year_get_their_own_ends(device, tmp_path):
 
 
 def test_ordinary_columns_keep_their_donors(device):
-    table = mixed(300)
+    table = holes(mixed(300).assign(curve=lambda table: (table.x + 20) ** 2), ["curve"])
     imp = gm.impute(table, m=1, seed=1, device=device)
     assert all(imp.donors(name) is not None for name in table)
     assert "identities" not in imp.settings

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpumixgb.device import Array, namespace, to_host
+from gpumixgb.process import one_blas_thread
 from gpumixgb.table.column import Column, Kind
 from gpumixgb.table.matrix import Matrix, gather
 
@@ -46,7 +47,8 @@ def blank_levels(
     cells = xp.asarray([cell for _, cell in levels], dtype="float32")[:, None]
     members = (gather(values, rows, gates.tolist())[xp.asarray(places)] == cells).astype("float32")
     observed = (~xp.isnan(gather(values, rows, tested))).astype("float32")
-    answers = to_host(observed @ members.T)
+    with one_blas_thread():  # Other threads would cost more to wake than they save.
+        answers = to_host(observed @ members.T)
     is_large, most_chance = to_host(members.sum(axis=1)) >= _FEWEST_ROWS, log(_FALSE_ALARMS / answers.size)
     for index, counts in zip(tested, answers, strict=True):
         found: dict[int, list[Array]] = {}

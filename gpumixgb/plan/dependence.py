@@ -21,9 +21,9 @@ _SAMPLE_ROWS, _SPARE_ROWS = 1500, 20
 _MOST_INVERTED, _MOST_CANDIDATES, _MOST_SOURCES = 300, 40, 50
 _WIDE_ROWS, _MOST_WORK, _FEWEST_STEPS = 256, 15_000, 12
 # Residuals are in standard deviations. The first is what float32 leaves of an identity.
-_EXACT, _NEAR = 1e-5, 0.1
+_EXACT, _NEAR_NUMBERS, _NEAR = 1e-5, 0.003, 0.1
 # Donors are sparse if neighbours lie further apart than this share of a residual. Order matters for times.
-_SPARSE, _SPARSE_TIMES = 0.25, 0.02
+_SPARSE, _SPARSE_TIMES = 0.5, 0.02
 _FEWEST_DONORS, _FEW_DONORS, _GAPS_PER_DONOR = 6, 100, 4
 _TWINS = 0.8
 _NUMBERS = Kind.NUMBER, Kind.INTEGER
@@ -37,6 +37,7 @@ class _Fit(NamedTuple):
     coefficients: np.ndarray
     residual: float
     typical: float
+    is_curved: bool
 
 
 @dataclass
@@ -160,8 +161,10 @@ def _close_fits(sample: np.ndarray, indices: Sequence[int]) -> Iterator[_Fit]:
             spread = 1.5 * float(np.median(abs(residuals - np.median(residuals))))
             size, scale = float(residuals.std()), float(centred[column, seen[column]].std())
             if size < _NEAR * scale:
+                # The residuals are in the order of the fit, and neighbours are alike along a curve.
+                is_curved = size > _EXACT and np.diff(residuals).var() < size**2
                 named = [indices[source] for source in sources]
-                yield _Fit(indices[column], named, coefficients, size, spread)
+                yield _Fit(indices[column], named, coefficients, size, spread, is_curved)
 
 
 def _candidates(centred: np.ndarray, seen: np.ndarray) -> list[int]:
@@ -193,7 +196,11 @@ def _forward_fit(
         residuals = target - coefficients @ design
         if sources:
             is_used = abs(coefficients[1:]) > 10 * _EXACT
-            fit = np.array(sources)[is_used].tolist(), coefficients[1:][is_used], residuals
+            fit = (
+                np.array(sources)[is_used].tolist(),
+                coefficients[1:][is_used],
+                residuals[np.argsort(target - residuals)],
+            )
         if residuals.std() < _EXACT or len(sources) == _MOST_SOURCES or next(steps, None) is None:
             break
         others = centred[:, rows]
@@ -260,8 +267,10 @@ def _is_sparse(column: Column, fit: _Fit, matrix: Matrix) -> bool:
         return spacing > _SPARSE_TIMES * fit.typical * scale and float(spacings.mean()) > 1.05 * step
     # Where a few large rows make the fit, or its errors, the ranks of donors serve better than a line.
     quartiles = to_host(distinct[xp.asarray([len(distinct) // 4, 3 * len(distinct) // 4])])
-    is_even = fit.residual < max(2 * fit.typical, _EXACT) and fit.residual * scale < _NEAR * np.ptp(quartiles)
-    return is_even and spacing > max(_SPARSE * fit.residual * scale, 1.5 * step)
+    is_even = fit.residual < max(2 * fit.typical, _EXACT) and fit.residual * scale < _NEAR_NUMBERS * np.ptp(
+        quartiles
+    )
+    return is_even and not fit.is_curved and spacing > max(_SPARSE * fit.residual * scale, 1.5 * step)
 
 
 def _add_anchor(found: Dependence, fit: _Fit, matrix: Matrix, columns: Columns) -> None:
@@ -278,7 +287,11 @@ def _add_anchor(found: Dependence, fit: _Fit, matrix: Matrix, columns: Columns) 
         source, float((y - slope * x).mean()), slope, float((y - slope * x).std())
     )
     times = [columns.read(matrix.features[index].name) for index in (source, fit.column)]
-    if all(time.kind is Kind.TIME for time in times):
+    scales = [matrix.features[index].scale for index in (source, fit.column)]
+    are_alike = abs(slope * scales[1] / scales[0] - 1) < 0.01  # Times may be counted as plain numbers.
+    if all(time.kind is Kind.TIME for time in times) or (
+        are_alike and all(t.kind in _NUMBERS for t in times)
+    ):
         lead = _days(times[1], rows, columns) - _days(times[0], rows, columns)
         name: Hashable = times[0].name
         if float(lead.min()) >= 0:
@@ -288,4 +301,5 @@ def _add_anchor(found: Dependence, fit: _Fit, matrix: Matrix, columns: Columns) 
 
 
 def _days(column: Column, rows: Array, columns: Columns) -> Array:
-    return (column.values[rows] + float(column.origin)) / ticks_per_day(columns.time_type(column))
+    per_day = ticks_per_day(columns.time_type(column)) if column.kind is Kind.TIME else 1
+    return (column.values[rows] + float(column.origin)) / per_day

@@ -73,11 +73,11 @@ def never_together(part: Part) -> list[tuple[Hashable, Hashable]]:
     while stride > 1 and apart.any():
         stride = max(stride // 8, 1)
         bits = np.zeros((len(indices), -(-len(range(0, len(values), stride)) // 8)), dtype="uint8")
-        for place in np.flatnonzero(apart.any(axis=1)):
+        for place in np.flatnonzero(apart.any(axis=1)).tolist():
             bits[place] = np.packbits(to_host(~xp.isnan(values[::stride, int(indices[place])])))
         forms: dict[bytes, list[int]] = {}
         is_seen = bits.any(axis=1)
-        for place in np.flatnonzero(is_seen):  # The columns of one form are tested together.
+        for place in np.flatnonzero(is_seen).tolist():  # The columns of one form are tested together.
             forms.setdefault((apart[place] & is_seen).tobytes(), []).append(place)
         for key, members in forms.items():
             partners = np.flatnonzero(np.frombuffer(key, dtype=bool))

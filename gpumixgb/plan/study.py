@@ -17,6 +17,7 @@ from gpumixgb.plan.expressions import Columns, evaluate
 from gpumixgb.plan.parts import Part
 from gpumixgb.plan.relations import Findings, Relations
 from gpumixgb.plan.skips import candidate_rows, classify, leaks
+from gpumixgb.process import one_blas_thread
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Kind
 from gpumixgb.table.grid import Grid
@@ -173,7 +174,8 @@ class Study:
             and feature.name not in derived
             and (index in self._masks or index not in fillable)
         }
-        return leaks(self._matrix, kept, fillable)
+        with one_blas_thread():
+            return leaks(self._matrix, kept, fillable)
 
     def _implied_conditions(self, where: Collection[Hashable]) -> dict[Hashable, str]:
         """Find the gates of the misleading columns that have no expression, so that answers still count."""
