@@ -327,3 +327,16 @@ def test_columns_that_drop_out_together_and_follow_each_other_stay_unbiased():
     last = pd.concat(gm.impute(table, m=2, seed=1)).query("visit == 4")
     np.testing.assert_allclose(last[["x", "y"]].mean(), [x[:, 4].mean(), y[:, 4].mean()], atol=0.07)
     np.testing.assert_allclose(last[["x", "y"]].std(), 1, atol=0.06)
+
+
+def test_a_category_of_very_many_levels_keeps_its_spells_in_the_table_and_in_new_rows(device):
+    rng = np.random.default_rng(0)
+    states = rng.integers(0, 100, (500, 6))
+    for visit in range(1, 6):
+        states[:, visit] = np.where(rng.random(500) < 0.8, states[:, visit - 1], states[:, visit])
+    full = panel(500, 6)[["patient", "visit"]].assign(job=[f"j{state}" for state in states.ravel()])
+    model, holes = gm.Imputer(m=1, seed=1, device=device), with_gaps(full, "job", share=0.4)
+    for done in model.fit_impute(holes)[0], model.transform(holes.assign(patient=holes.patient + 500)):
+        jobs = done.job.to_numpy().reshape(states.shape)
+        assert (jobs[:, 1:] == jobs[:, :-1]).mean() == pytest.approx((np.diff(states) == 0).mean(), abs=0.03)
+        assert (done.job == full.job)[holes.job.isna()].mean() > 0.6

@@ -76,7 +76,7 @@ class Clusters:
         return rows, Clusters(self.grouping, self.times).subset(rows)
 
     @cached_property
-    def _order(self) -> Array:
+    def order(self) -> Array:
         """The rows by cluster, and then by time."""
         codes, xp = self.grouping.codes, namespace(self.grouping.codes)
         if self.times is None:
@@ -89,7 +89,7 @@ class Clusters:
         """Each row's place among its cluster's rows."""
         codes, sizes, xp = self.grouping.codes, self.grouping.sizes, namespace(self.grouping.codes)
         places = xp.empty_like(codes)
-        places[self._order] = xp.arange(len(codes)) - (xp.cumsum(sizes) - sizes)[codes[self._order]]
+        places[self.order] = xp.arange(len(codes)) - (xp.cumsum(sizes) - sizes)[codes[self.order]]
         return places
 
     @cached_property
@@ -106,7 +106,7 @@ class Clusters:
     @cached_property
     def neighbours(self) -> tuple[Array, Array]:
         """Each row's earlier row and its later one, or the row itself at an end of its cluster."""
-        order, xp = self._order, namespace(self._order)
+        order, xp = self.order, namespace(self.order)
         codes, earlier, later = self.grouping.codes[order], xp.arange(len(order)), xp.arange(len(order))
         same = codes[1:] == codes[:-1]
         earlier[order[1:]] = xp.where(same, order[:-1], order[1:])

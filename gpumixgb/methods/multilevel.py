@@ -18,6 +18,7 @@ from gpumixgb.methods.out_of_bag import OutOfBag
 from gpumixgb.methods.residuals import Memory, ResidualModel, RowFit
 from gpumixgb.methods.samplers import Matching, Output, Prediction, thinned
 from gpumixgb.methods.selection import fit_log_spread
+from gpumixgb.methods.spells import Persistence, SpellSampler
 from gpumixgb.methods.tuning import Tuning, tune
 
 _PILOT_ROWS, _ROUGH_ROWS = 10_000, 2000
@@ -64,6 +65,7 @@ class MixedSampler:
     cells: Array
     labels: Array
     likeliest: bool
+    persistence: Persistence | None
 
     def bind(
         self, values: Array, column: Array, clusters: Clusters, places: Array, generator: Any
@@ -111,6 +113,11 @@ class Multilevel(OutOfBag):
             for target in context.targets
             if (column := ConstantColumn.find(context.matrix, target, context.clusters))
         }
+        self._persistence = {
+            target.index: Persistence.of(context.matrix.values[:, target.index], self._clusters)
+            for target in context.targets
+            if target.feature.levels and not target.classes
+        }
         self._mixed: dict[tuple[int, frozenset[int]], ResidualModel] = {}
 
     def tune(self, step: Step, thorough: bool) -> None:
@@ -153,10 +160,17 @@ class Multilevel(OutOfBag):
         if not target.classes:
             drawn = Lookup([], mixed.draw_predictions(fit, None, step.generator))
             sampler = Prediction(drawn, output) if output else self._match(step, tuning, drawn, donors)
+        persistence = self._persistence.get(target.index)
+        if sampler and persistence and not self.context.for_new_rows:
+            xp = namespace(donors)
+            of_rows = xp.where(fit.known, target.donors_at(xp.arange(len(fit.known))), -1)
+            return SpellSampler(sampler, persistence, self._clusters, of_rows, step.generator)
         if not self.context.for_new_rows:
             return sampler or JointClasses(fit, mixed, None, step.generator, likeliest)
         sampler = sampler and replace(sampler, model=model)
-        return MixedSampler(model, mixed, mixed.memories(fit), sampler, *_scale(target, tuning), likeliest)
+        return MixedSampler(
+            model, mixed, mixed.memories(fit), sampler, *_scale(target, tuning), likeliest, persistence
+        )
 
     def _match(self, step: Step, tuning: Tuning, drawn: Model, donors: Array) -> Matching:
         """Take residuals from held-out donors, but values from all, as only a cluster's own may be near."""

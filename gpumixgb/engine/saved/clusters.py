@@ -16,6 +16,7 @@ from gpumixgb.methods.clusters import Clusters
 from gpumixgb.methods.constant import GroupSampler
 from gpumixgb.methods.grouping import Grouping
 from gpumixgb.methods.multilevel import MixedSampler
+from gpumixgb.methods.spells import SpellSampler
 from gpumixgb.methods.streams import Purpose
 from gpumixgb.plan.clusters import TimeScale, read_column
 from gpumixgb.plan.setup import Setup
@@ -104,17 +105,28 @@ class NewClusters:
         column, xp = original[:, step.target.index], namespace(keys)
         salt = seed, Purpose.NEW_CLUSTERS, chain, step.iteration, step.target.index
         if isinstance(sampler, MixedSampler):
-            places = self._groups[None][1]
-            return sampler.bind(step.values, column, self._clusters, places, RowGenerator(keys, salt))
+            generator = RowGenerator(keys, salt)
+            bound = sampler.bind(step.values, column, self._clusters, self._groups[None][1], generator)
+            if sampler.persistence is None:
+                return bound
+            donors = _nearest_donors(step.target.cells, column)
+            return SpellSampler(bound, sampler.persistence, self._clusters, donors, generator)
         if not isinstance(sampler, GroupSampler):
             return sampler
         grouping, places = self._groups[sampler.second_id]
-        rows, cells = grouping.known_rows(column), step.target.cells
-        order = xp.argsort(cells)
-        nearest = order[xp.searchsorted(cells[order][:-1], xp.nan_to_num(column[rows]))]
+        rows = grouping.known_rows(column)
+        nearest = _nearest_donors(step.target.cells, column[rows])
         known = xp.where(rows >= 0, nearest, xp.where(places < 0, -1, sampler.known[places]))
         generator = RowGenerator(keys[grouping.examples][known < 0], salt)
         return replace(sampler, known=known, grouping=grouping, generator=generator)
+
+
+def _nearest_donors(donor_cells: Array, cells: Array) -> Array:
+    """Find a donor that has each cell, or the next one above it. A gap gets -1."""
+    xp, order = namespace(cells), namespace(cells).argsort(donor_cells)
+    return xp.where(
+        xp.isnan(cells), -1, order[xp.searchsorted(donor_cells[order][:-1], xp.nan_to_num(cells))]
+    )
 
 
 def carry_known_values(

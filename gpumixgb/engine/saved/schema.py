@@ -33,6 +33,7 @@ from gpumixgb.methods.residuals import Memory, ResidualModel
 from gpumixgb.methods.rules import Limits
 from gpumixgb.methods.samplers import Matching, Output, Prediction, RandomDonor, ResidualShift
 from gpumixgb.methods.serial import Serial
+from gpumixgb.methods.spells import Persistence
 from gpumixgb.methods.strata import PropensityStrata
 from gpumixgb.methods.units import ModelColumn
 from gpumixgb.plan.clusters import TimeScale
@@ -99,7 +100,11 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "ids": (FittedIds, _keys("name values")),
     "time scale": (TimeScale, _keys("labels centre scale pace")),
     "group sampler": (GroupSampler, _keys("known sampler donors class_starts coded second_id")),
-    "mixed sampler": (MixedSampler, _keys("model residual memories sampler cells labels likeliest")),
+    "mixed sampler": (
+        MixedSampler,
+        _keys("model residual memories sampler cells labels likeliest persistence"),
+    ),
+    "persistence": (Persistence, _keys("stays by_chance")),
     "residual model": (ResidualModel, _keys("contrasts loadings models flattening")),
     "memory": (Memory, _keys("levels sizes by_means")),
     "mixed model": (MixedModel, _keys("fixed covariance coefficients")),
