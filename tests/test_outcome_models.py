@@ -130,7 +130,7 @@ def test_delta_is_added_once(name):
 @pytest.mark.parametrize("analysis", [None, "y ~ bs(x, df=4) * z + g"])
 def test_new_rows_are_drawn_for_the_model_after_saving(analysis, device, tmp_path):
     (_, holes), (_, new) = product_tables(), product_tables(seed=1)
-    holes["g"] = new["g"] = np.array(list("abc"))[np.arange(len(new)) % 3]
+    holes["g"] = new["g"] = pd.cut(np.arange(len(new)) % 3, 3)
     new.loc[:99, "y"] = np.nan
     imputer = gm.Imputer(m=2, seed=1, device=device, analysis=analysis).fit(holes)
     imputer.save(tmp_path / "model")

@@ -95,5 +95,5 @@ class ModelColumn:
         sample[:_QUANTILES] = quantiles[xp.asarray(np.random.default_rng(self.index).permutation(_QUANTILES))]
         if distinct is not None:
             sample[_QUANTILES : _QUANTILES + len(distinct)] = distinct
-        labels = None if self.labels is None else pa.array(self.column().levels)
+        labels = None if self.labels is None else pa.array(pd.Index(self.column().levels))
         return replace(self, sample=sample, labels=labels)

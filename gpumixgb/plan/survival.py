@@ -68,7 +68,8 @@ def find_survival(values: Array, features: Sequence[Feature], usable: Collection
         for is_higher in True, False:
             happening, censoring = statistics[:, int(is_higher)], statistics[:, int(not is_higher)]
             is_binary = len(xp.unique(values[:, event])) == 2 if happening.max(initial=0) > _CLEAR else False
-            if is_binary and (censoring < _NOISE + happening / 50).all():
+            is_time = is_binary and _may_be_time(features[time], values[:, time].min())
+            if is_time and (censoring < _NOISE + happening / 50).all():
                 found = Survival(time, event, is_higher, sorted({*columns[happening > _NOISE].tolist()}))
                 return _with_products(found, values, features, usable)
     return None
