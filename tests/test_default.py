@@ -116,3 +116,17 @@ def test_a_run_goes_on_while_its_chains_disagree(device, tmp_path):
     assert imp.settings["maxit"] in (8, 12)
     assert imp.long().equals(gm.impute(holes, maxit=imp.settings["maxit"], **options).long())
     assert imp.long().equals(gm.impute(holes, checkpoint=tmp_path, **options).long())
+
+
+def test_a_spike_at_zero_and_the_amounts_each_follow_their_own_column(device, tmp_path):
+    a, b, noise, chance = np.random.default_rng(0).normal(size=(4, 9000))
+    table = pd.DataFrame({"a": a, "b": b, "x": (2 * a > chance) * np.exp(b + 0.3 * noise)})
+    holes, gaps = with_gaps(table, "x")
+    imputer = gm.Imputer(m=1, seed=1, device=device, columns="x")
+    own = imputer.fit_impute(holes)[0]
+    imputer.save(tmp_path / "model")
+    for done in own[gaps], gm.load(tmp_path / "model", device).transform(holes)[gaps]:
+        positive = done[done.x > 0]
+        assert (done.x > 0).corr(done.a) == pytest.approx((table.x > 0).corr(table.a), abs=0.04)
+        assert abs((done.x > 0).corr(done.b)) < 0.06
+        assert (np.log(positive.x) - positive.b).std() == pytest.approx(0.3, abs=0.04)

@@ -11,7 +11,7 @@ from typing import Any
 from gpumixgb.device import Array, namespace
 from gpumixgb.methods.base import Context, Pilot, Sampler, Step
 from gpumixgb.methods.column import Draw, ObservedColumn, Target
-from gpumixgb.methods.out_of_bag import OutOfBag
+from gpumixgb.methods.two_part import TwoPartOutOfBag
 
 # Chains mix slowly once the other columns leave less than this share of a column's variance unexplained.
 _TIGHT = 0.3
@@ -36,7 +36,7 @@ class _ByRows:
         return Draw(donors=cells) if are_donors else Draw(values=cells)
 
 
-class BlockedOutOfBag(OutOfBag):
+class BlockedOutOfBag(TwoPartOutOfBag):
     """The default method, with blocks where the pilot finds a need for them."""
 
     def __init__(self, context: Context) -> None:

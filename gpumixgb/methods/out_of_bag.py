@@ -125,6 +125,7 @@ class OutOfBag(Method):
             keys = strata.keys(predictions, values, rows, scores)
         if not target.classes and not target.feature.levels:
             shift = ResidualShift.fit(tuning.labels[donors], predictions)
+            shift = shift if tuning.has_spike else replace(shift, all_labels=tuning.labels)
             if tuning.log_spread is not None and not self._is_linear(step):
                 spreads = tuning.log_spread.predict(values, rows)
                 shift = replace(shift, log_spread=tuning.log_spread, donor_spreads=spreads)

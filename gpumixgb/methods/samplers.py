@@ -30,6 +30,7 @@ class ResidualShift:
     identity. `log_spread` predicts the log of a residual's size, by which it is rescaled for its recipient.
 
     `labels` are the donors', ascending. Each has its prediction, and with `log_spread` its own size.
+    `all_labels` are those of all observed rows, any of which may then give the value.
     """
 
     labels: Array
@@ -39,6 +40,7 @@ class ResidualShift:
     curvature: float
     log_spread: LinearFit | None = None
     donor_spreads: Array | None = None
+    all_labels: Array | None = None
 
     @classmethod
     def fit(cls, labels: Array, predictions: Array) -> "ResidualShift":
@@ -98,6 +100,8 @@ class Matching:
         matched = self.order[nearest(self.keys, keys, self.k, uniforms)]
         if self.shift is not None:
             aim = self.shift.aim(matched, predictions, values, rows)
+            if self.shift.all_labels is not None:
+                return Draw(donors=nearest(self.shift.all_labels, aim, 1, uniforms))
             matched = nearest(self.shift.labels, aim, 1, uniforms)
         return Draw(donors=self.donors[matched])
 

@@ -43,7 +43,7 @@ def select_terms(
 
     The choice is made on a random `sample` of the donors, for models that will train on so many `rows`.
     """
-    sample, scales = sample[:_SAMPLE_ROWS], [target.labels]
+    sample, scales = sample[: max(_SAMPLE_ROWS, rows // 4)], [target.labels]
     if may_rank:
         starts, ranks = runs(target.labels)
         scores = special(starts).ndtri((starts[:-1] + starts[1:]) / (2 * len(ranks)))
@@ -59,7 +59,7 @@ def select_terms(
         return terms, scales[0]
 
     main = terms.design(values, observed)[1:]
-    residuals, room = _residuals(main, responses), min(rows, len(sample)) // AMPLE_ROWS
+    residuals, room = _residuals(main, responses), int(0.9 * len(sample)) // AMPLE_ROWS
     splines = (partial(_with_splines, *stage) for stage in _SPLINE_STAGES)
     for extend in (partial(_with_products), *splines) if nonlinear else ():
         if 0 < terms.width < room and (

@@ -17,6 +17,10 @@ from gpumixgb.models.ridge import AMPLE_ROWS, Moments, best_ridge
 from gpumixgb.models.softmax import WarmStart, fit_softmax, likeliest_classes
 from gpumixgb.table.matrix import gather
 
+# A half is a little smaller than its name, to allow for the choices that all chains share.
+_HALF, _FEW_ROWS = 0.44, 100
+# A value that this share of the rows have is no prediction plus a residual that could be rescaled.
+_SPIKE = 0.3
 # A half has at most so many rows for each gap, past the least number. More would narrow no interval.
 _ROWS_PER_GAP, _LEAST_ROW_LIMIT = 5, 10_000
 _PILOT_ROWS, _VALIDATION_ROWS, _FEWEST_VALIDATION_ROWS = 50_000, 15_000, 20
@@ -52,6 +56,8 @@ class Tuning:
         Grows a chain's trees, on the columns that the pilot's found useful.
     propensity, log_spread
         A score for being missing, and a model of the residuals' size, where the data show a need for them.
+    has_spike
+        Whether a large share of the rows have one value.
     is_determined
         Whether the pilot's model got the class of every held-out row right.
     unexplained
@@ -76,6 +82,7 @@ class Tuning:
     trainer: Trainer | None = None
     propensity: LinearFit | None = None
     log_spread: LinearFit | None = None
+    has_spike: bool = False
     is_determined: bool = False
     unexplained: float = 1.0
     discriminant: Discriminant | None = None
@@ -143,6 +150,8 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
     most_rows = (
         _PILOT_ROWS if context.for_new_rows else max(_LEAST_ROW_LIMIT, _ROWS_PER_GAP * len(target.missing))
     )
+    if context.clusters is None and len(target.observed) > _FEW_ROWS:
+        most_rows = min(most_rows, int(_HALF * len(target.observed)))
     split = halves.draw(most_rows, step.generator)
     many = {
         index: features[index].levels for index in step.predictors if features[index].levels > MOST_CLASSES
@@ -155,7 +164,8 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
         return tuning
     may_rank = context.settings.pmm_type is not None and not target.classes and not target.feature.levels
     may_rank = may_rank and not target.has_sparse_donors  # Normal scores cannot leave the donors' range.
-    sample = namespace(values).concatenate([split.training[:_SAMPLE_ROWS], split.held_out[:_SAMPLE_ROWS]])
+    size = min(max(_SAMPLE_ROWS, len(split.training) // 8), _PILOT_ROWS)
+    sample = namespace(values).concatenate([split.training[:size], split.held_out[:size]])
     terms, labels = select_terms(values, target, terms, sample, len(split.training), may_rank, thorough)
     tuning = replace(tuning, terms=terms, labels=labels)
     training = split.training[:_PILOT_ROWS]
@@ -166,6 +176,8 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
         precise = _is_ill_conditioned(
             terms.gram(values, target.observed[sample[:5000]], labels[None, sample[:5000]], precise=False)
         )
+        run = max(int(_SPIKE * len(labels)), 1)
+        tuning = replace(tuning, has_spike=bool((labels[run:] == labels[:-run]).any()))
         reach = 1000 if target.has_sparse_donors else 1
         tuning = replace(
             tuning, limits=(low - reach, high + reach), precise=precise, many_levels=tuple(many.items())
@@ -187,7 +199,7 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
     return replace(
         tuning,
         propensity=fit_propensity(values, terms.main, target.observed[sample], target.missing, dtype),
-        log_spread=fit_log_spread(values, terms.main, rows, residuals, dtype),
+        log_spread=None if tuning.has_spike else fit_log_spread(values, terms.main, rows, residuals, dtype),
         unexplained=float((residuals**2).mean() / labels.var()),
     )
 

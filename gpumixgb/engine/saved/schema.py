@@ -35,6 +35,7 @@ from gpumixgb.methods.samplers import Matching, Output, Prediction, RandomDonor,
 from gpumixgb.methods.serial import Serial
 from gpumixgb.methods.spells import Persistence
 from gpumixgb.methods.strata import PropensityStrata
+from gpumixgb.methods.two_part import TwoPart
 from gpumixgb.methods.units import ModelColumn
 from gpumixgb.plan.clusters import TimeScale
 from gpumixgb.plan.relations import Findings
@@ -78,9 +79,13 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "random donor": (RandomDonor, _keys("donors cumulative_weights")),
     "regression draw": (RegressionDraw, _keys("fit sigma as_values")),
     "level draw": (LevelDraw, _keys("fit starts")),
+    "two parts": (TwoPart, _keys("indicator amount start stop")),
     "marginal fill": (MarginalFill, _keys("how as_values")),
     "strata": (PropensityStrata, _keys("score edges limit")),
-    "shift": (ResidualShift, _keys("labels predictions intercept slope curvature log_spread donor_spreads")),
+    "shift": (
+        ResidualShift,
+        _keys("labels predictions intercept slope curvature", "log_spread donor_spreads all_labels"),
+    ),
     "sum": (Model, _keys("parts")),
     "linear fit": (LinearFit, _keys("terms coefficients limits")),
     "linear terms": (LinearTerms, _keys("columns codes has_gaps factors knots")),
