@@ -6,6 +6,9 @@ import pytest
 from tables import drawn, mixed
 
 import gpumixgb as gm
+from gpumixgb.engine.trace import Trace
+from gpumixgb.table.column import Kind
+from gpumixgb.table.matrix import Feature
 
 
 def with_gaps(table, columns, share=0.3):
@@ -105,17 +108,22 @@ def test_near_copies_that_go_missing_together_mix_at_once(device):
     assert (imp[0].x - imp[0].again)[gaps].std() < 0.15
 
 
-def test_a_run_goes_on_while_its_chains_disagree(device, tmp_path):
-    table = near_copies(1500)
-    # Most of each column's gaps are its own, so the two form no block, and the shared ones mix slowly.
-    rows = np.arange(1500) % 10
-    holes = table.assign(x=table.x.mask(rows < 5), again=table.again.mask((rows < 2) | (rows > 6)))
-    options = {"m": 8, "seed": 1, "device": device}
-    short, imp = gm.impute(holes, maxit=4, **options), gm.impute(holes, checkpoint=tmp_path, **options)
-    assert short.warnings
-    assert imp.settings["maxit"] in (8, 12)
-    assert imp.long().equals(gm.impute(holes, maxit=imp.settings["maxit"], **options).long())
-    assert imp.long().equals(gm.impute(holes, checkpoint=tmp_path, **options).long())
+@pytest.mark.parametrize(("needed", "made"), [(0, 4), (7, 8), (99, 12)])
+def test_a_run_goes_on_while_its_chains_disagree(device, tmp_path, monkeypatch, needed, made):
+    monkeypatch.setattr(Trace, "disagreeing", lambda trace: trace.names * (trace.means.shape[1] < needed))
+    table, options = mixed()[["x", "y", "flag"]], {"m": 2, "seed": 1, "device": device}
+    imp = gm.impute(table, checkpoint=tmp_path, **options)
+    assert imp.settings["maxit"] == made
+    assert imp.long().equals(gm.impute(table, maxit=made, **options).long())
+    assert imp.long().equals(gm.impute(table, checkpoint=tmp_path, **options).long())
+
+
+def test_chains_disagree_only_where_that_could_move_an_estimate():
+    rng = np.random.default_rng(0)
+    means = rng.normal(size=(5, 1, 1)) / 10 + rng.normal(size=(5, 4, 2)) / 1000
+    features = [Feature(name, 0, Kind.NUMBER, 0) for name in ("many gaps", "few gaps")]
+    trace = Trace.of(features, np.stack([means, np.ones_like(means)], axis=-1), [3000, 4], 10_000)
+    assert trace.disagreeing() == ["many gaps"]
 
 
 def test_a_spike_at_zero_and_the_amounts_each_follow_their_own_column(device, tmp_path):

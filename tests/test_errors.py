@@ -84,7 +84,7 @@ def test_the_remedies_for_a_mixed_column_work():
 
 WITHOUT_A_GPU = """
 import numpy, gpumixgb as gm
-table = numpy.eye(3)
+table = numpy.eye(1000)
 print(gm.impute(table).device, gm.impute(table).device)
 try:
     gm.impute(table, device="cuda")

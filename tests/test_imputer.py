@@ -41,7 +41,7 @@ def test_new_rows_get_training_values_with_no_refit(imputer, rounds):
     assert (len(imp), rounds) == (2, [])
     for done in imp:
         assert_completes(done, new)
-        for name in imp.filled:
+        for name in imp.filled.keys() - {"day"}:  # x fixes the day, which may then be a new one.
             assert done[name][new[name].isna()].isin(train[name].dropna()).all()
     pd.testing.assert_frame_equal(imputer.transform(new), imp[0])
     assert not imp[0].equals(imp[1])

@@ -14,7 +14,7 @@ from gpumixgb.methods.streams import draw_classes
 from gpumixgb.models.ridge import Moments
 from gpumixgb.models.softmax import softmax
 
-_VALIDATION_ROWS, _MOST_DIRECTIONS = 500, 16
+_VALIDATION_ROWS, _VALIDATION_CELLS, _MOST_DIRECTIONS = 500, 500_000, 16
 # Levels are seldom normal around their means, so held-out rows choose how sharply the model tells them apart.
 _SHARPNESS = (0.5, 1.0, 2.0, 4.0, 8.0)
 # It costs a float for each gap and level, so it must get this many more levels right than a score does.
@@ -54,7 +54,10 @@ class Discriminant:
     ) -> "Discriminant | None":
         """Choose the sharpness, or give None where matching on the model of a `score` does about as well."""
         xp, (starts, levels) = namespace(values), runs(target.labels)
-        validation, model = split.held_out[:_VALIDATION_ROWS], cls(target, terms, starts, dtype)
+        validation, model = (
+            split.held_out[: _VALIDATION_CELLS // len(starts)][:_VALIDATION_ROWS],
+            cls(target, terms, starts, dtype),
+        )
         log_shares, coefficients = model._solve(values, split.training)
         margins = terms.predict(values, target.observed[validation], xp.asarray(coefficients))
         prior, truth = xp.asarray(log_shares)[:, None], (levels[validation], xp.arange(len(validation)))

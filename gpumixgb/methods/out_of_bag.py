@@ -85,9 +85,14 @@ class OutOfBag(Method):
         return self._matching(step, tuning, model, donor_model, donors)
 
     def _split(self, step: Step, tuning: Tuning) -> Split:
-        return (
-            tuning.halves.draw(tuning.most_rows, step.generator) if self.settings.bootstrap else tuning.split
-        )
+        if not self.settings.bootstrap:
+            return tuning.split
+        training, donors = tuning.halves.draw(tuning.most_rows, step.generator)
+        if tuning.is_intricate and not tuning.halves.by_cluster:
+            # Most of a fill's error is then the model's own, which more rows to learn from reduce.
+            kept = len(donors) // 4
+            return Split(namespace(donors).concatenate([training, donors[kept:]]), donors[:kept])
+        return Split(training, donors)
 
     def _is_linear(self, step: Step) -> bool:
         return step.iteration < min(_LINEAR_ITERATIONS, self.settings.maxit - 1)
@@ -124,8 +129,7 @@ class OutOfBag(Method):
             strata = PropensityStrata.of(tuning.propensity, scores, tuning.largest_label + 2)
             keys = strata.keys(predictions, values, rows, scores)
         if not target.classes and not target.feature.levels:
-            shift = ResidualShift.fit(tuning.labels[donors], predictions)
-            shift = shift if tuning.has_spike else replace(shift, all_labels=tuning.labels)
+            shift = replace(ResidualShift.fit(tuning.labels[donors], predictions), all_labels=tuning.labels)
             if tuning.log_spread is not None and not self._is_linear(step):
                 spreads = tuning.log_spread.predict(values, rows)
                 shift = replace(shift, log_spread=tuning.log_spread, donor_spreads=spreads)

@@ -56,10 +56,10 @@ class Tuning:
         Grows a chain's trees, on the columns that the pilot's found useful.
     propensity, log_spread
         A score for being missing, and a model of the residuals' size, where the data show a need for them.
-    has_spike
-        Whether a large share of the rows have one value.
     is_determined
         Whether the pilot's model got the class of every held-out row right.
+    is_intricate
+        Whether the column is nearly a function of the others that only trees can follow.
     unexplained
         The share of a number's variance that the pilot's model leaves in held-out rows.
     discriminant
@@ -82,8 +82,8 @@ class Tuning:
     trainer: Trainer | None = None
     propensity: LinearFit | None = None
     log_spread: LinearFit | None = None
-    has_spike: bool = False
     is_determined: bool = False
+    is_intricate: bool = False
     unexplained: float = 1.0
     discriminant: Discriminant | None = None
 
@@ -176,8 +176,6 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
         precise = _is_ill_conditioned(
             terms.gram(values, target.observed[sample[:5000]], labels[None, sample[:5000]], precise=False)
         )
-        run = max(int(_SPIKE * len(labels)), 1)
-        tuning = replace(tuning, has_spike=bool((labels[run:] == labels[:-run]).any()))
         reach = 1000 if target.has_sparse_donors else 1
         tuning = replace(
             tuning, limits=(low - reach, high + reach), precise=precise, many_levels=tuple(many.items())
@@ -189,18 +187,23 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
     if target.classes:
         tuning = tuning if _is_determined(tuning, values) else _with_trees(context, step, tuning)
         return replace(tuning, is_determined=_is_determined(tuning, values))
-    tuning = _with_trees(context, step, tuning)
-    assert tuning.model is not None
+    start, tuning = tuning.model, _with_trees(context, step, tuning)
+    assert start is not None and tuning.model is not None
     held_out, model = split.held_out[:_PILOT_ROWS], tuning.model
     if target.feature.levels and len(held_out) >= _FEWEST_VALIDATION_ROWS and terms.width:
         discriminant = Discriminant.if_better(values, target, terms.main, split, model, dtype)
         tuning = replace(tuning, discriminant=discriminant)
+    run = max(int(_SPIKE * len(labels)), 1)
+    has_spike = bool((labels[run:] == labels[:-run]).any())
     residuals = labels[held_out] - model.predict(values, rows := target.observed[held_out])
+    error, variance = float((residuals**2).mean()), float(labels.var())
+    linear_error = float(((labels[held_out] - start.predict(values, rows)) ** 2).mean())
     return replace(
         tuning,
+        is_intricate=error < min(linear_error / 2, variance / 10) and len(target.missing) < len(labels),
         propensity=fit_propensity(values, terms.main, target.observed[sample], target.missing, dtype),
-        log_spread=None if tuning.has_spike else fit_log_spread(values, terms.main, rows, residuals, dtype),
-        unexplained=float((residuals**2).mean() / labels.var()),
+        log_spread=None if has_spike else fit_log_spread(values, terms.main, rows, residuals, dtype),
+        unexplained=error / variance,
     )
 
 

@@ -40,7 +40,9 @@ def blank_levels(
     """Find, for each column, the gate in whose blank levels most of these rows of its `gaps` lie."""
     values, features, xp = matrix.values, matrix.features, namespace(matrix.values)
     tested = [index for index, rows in gaps.items() if len(rows) >= _FEWEST_ROWS]
-    rows = xp.arange(0, len(values), len(values) // max(_SAMPLE_CELLS // len(features), _FEWEST_SAMPLED) + 1)
+    rows = xp.arange(
+        0, len(values), len(values) // max(_SAMPLE_CELLS // max(len(features), 1), _FEWEST_SAMPLED) + 1
+    )
     if not tested or not (levels := _levels(matrix, rows[:: len(rows) // _LEVEL_ROWS + 1])):
         return
     gates, places = np.unique([gate for gate, _ in levels], return_inverse=True)
