@@ -82,24 +82,22 @@ def peak_bytes() -> int:
 
 
 def memory(workers: int, limit: int, columns: int = 40, each: int = 50_000) -> None:
-    """Impute, pool and read back a table of four times the memory of all workers together."""
+    """Impute and pool a table of four times the memory of all workers together."""
     from bench.blocks import peak_bytes
 
     rows = math.ceil(4 * workers * limit / (8 * columns * each)) * each
     with cluster(workers, limit) as client:
         started = client.run(peak_bytes).keys()
         imp = gm.impute(table(rows, columns, each, incomplete=1), m=2, seed=1, device="cpu", client=client)
-        print(f"Imputed, with at most {max(client.run(peak_bytes).values()) / 1e6:,.0f} MB", flush=True)
+        imputed = max(client.run(peak_bytes).values())
         slope = imp.pool(FORMULAS["gaussian"]).table.estimate["x0"]
-        gaps = (
-            imp[0].map_partitions(lambda part: pd.Series([part.isna().sum().sum()]), meta=(None, int)).sum()
-        )
-        gaps, peaks = gaps.compute(), client.run(peak_bytes)
+        peaks = client.run(peak_bytes)
     size, shown = 8 * rows * columns, ", ".join(f"{peak / 1e6:,.0f}" for peak in peaks.values())
     print(f"{rows:,} rows x {columns} columns, {size / 1e6:,.0f} MB, m = 2, {imp.settings['blocks']} blocks")
     print(f"{workers} worker(s) of {limit / 1e6:,.0f} MB; table: {size / limit / workers:.1f} times that")
-    print(f"Peaks: workers {shown} MB; client {peak_bytes() / 1e6:,.0f} MB")
-    print(f"Workers restarted: {len(started - peaks.keys())}. Gaps left: {gaps}. Slope: {slope:.4f} for 0.5.")
+    print(f"Peak of a worker: {imputed / 1e6:,.0f} MB while imputing; {shown} MB with pooling")
+    print(f"Peak of the client: {peak_bytes() / 1e6:,.0f} MB")
+    print(f"Workers restarted: {len(started - peaks.keys())}. Slope: {slope:.4f} for 0.5.")
 
 
 def _timed(client: Client, rows: int, block_rows: int) -> tuple[float, dict[str, float]]:
@@ -168,7 +166,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help="memory, time or agreement; all by default")
     parser.add_argument("--workers", type=int, default=1, help="of `memory`")
     parser.add_argument("--limit", type=float, default=1e9, help="each worker's bytes, for `memory`")
-    parser.add_argument("--rows", type=float, default=2e6, help="of the larger table of `time`")
+    parser.add_argument("--rows", type=float, default=3e6, help="of the larger table of `time`")
     arguments = parser.parse_args()
     parts = {
         "memory": lambda: memory(arguments.workers, int(arguments.limit)),

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 import dask
+import pyarrow as pa
 from dask.delayed import Delayed
 from distributed import as_completed, get_client
 from distributed.system import MEMORY_LIMIT
@@ -48,6 +49,8 @@ def task(function: Callable[..., Any], *arguments: Any) -> Delayed:
 
 def _call(*parts: Any) -> Any:
     function, *arguments = (each.content if isinstance(each, Opaque) else each for each in parts)
+    # Dask shuffles through Arrow, whose pool keeps what was freed. A worker would pause for that memory.
+    pa.default_memory_pool().release_unused()
     return function(*arguments)
 
 
