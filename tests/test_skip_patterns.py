@@ -45,6 +45,16 @@ def test_gates_keep_their_prevalence_and_agree_with_their_follow_ups(device, los
     assert pooled.estimate["x"] == pytest.approx(3, abs=0.3)
 
 
+@pytest.mark.parametrize("form", ["where", "gaps", "zeros"])
+def test_a_follow_up_is_not_a_second_cluster_id(form):
+    table, full = survey(1500, 0.3) if form == "zeros" else survey(1500, 0.15, 0.1, 0.1)
+    table["id"] = table.index // 5
+    if form == "zeros":
+        table.loc[table.smoke == "No", "amount"] = 0
+    imp = gm.impute(table, cluster="id", where=SMOKES if form == "where" else None, m=3, seed=1)
+    assert abs(excess(imp, table, full)) < 0.05
+
+
 @pytest.mark.parametrize("method", ["mixgb-boot", "pmm", "norm", "cart", "amelia", "naive", "missranger"])
 def test_every_method_makes_them_agree(method):
     table = survey(200, 0.2, 0.1, 0.1)[0].astype({"amount": float})

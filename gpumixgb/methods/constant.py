@@ -90,8 +90,10 @@ class ConstantColumn:
             rows = clusters.grouping.known_rows(column)  # A cluster's rows are no evidence for a second id.
             rows = rows[rows >= 0]
         for index, grouping in clusters.second_ids.items():
-            if index != target.index and grouping.chance_of_constancy(column) is not None:
-                chance = Grouping(grouping.codes[rows], grouping.count).chance_of_constancy(column[rows])
+            if index not in target.excluded_predictors and grouping.chance_of_constancy(column) is not None:
+                # Nor are rows with no id: all who answer a follow-up agree on its gate.
+                cells = xp.where(xp.isnan(matrix.values[:, index]), xp.nan, column)[rows]
+                chance = Grouping(grouping.codes[rows], grouping.count).chance_of_constancy(cells)
                 found += [(index, grouping)] * ((chance or 0) < _BY_CHANCE)
         if not found or target.is_constant:
             return None

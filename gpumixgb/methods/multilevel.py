@@ -159,7 +159,11 @@ class Multilevel(OutOfBag):
         sampler: Matching | Prediction | None = None
         if not target.classes:
             drawn = Lookup([], mixed.draw_predictions(fit, None, step.generator))
-            sampler = Prediction(drawn, output) if output else self._match(step, tuning, drawn, donors)
+            if target.feature.levels:  # Only a cluster's own rows may have its level.
+                donors = namespace(donors).arange(len(target.observed))
+            sampler = (
+                Prediction(drawn, output) if output else self._matching(step, tuning, drawn, drawn, donors)
+            )
         persistence = self._persistence.get(target.index)
         if sampler and persistence and not self.context.for_new_rows:
             xp = namespace(donors)
@@ -171,31 +175,6 @@ class Multilevel(OutOfBag):
         return MixedSampler(
             model, mixed, mixed.memories(fit), sampler, *_scale(target, tuning), likeliest, persistence
         )
-
-    def _match(self, step: Step, tuning: Tuning, drawn: Model, donors: Array) -> Matching:
-        """Take residuals from held-out donors, but values from all, as only a cluster's own may be near."""
-        xp, target = namespace(donors), step.target
-        everyone = xp.arange(len(target.observed))
-        matching = self._matching(step, tuning, drawn, drawn, everyone if target.feature.levels else donors)
-        if (shift := matching.shift) is None or target.has_sparse_donors:
-            return matching
-        if self.context.for_new_rows:
-            everyone = xp.unique(xp.concatenate([matching.donors, thinned(everyone, True)]))
-        places = xp.searchsorted(everyone, matching.donors) if self.context.for_new_rows else matching.donors
-
-        def widened(of_donors: Array) -> Array:
-            wide = xp.zeros(len(everyone), of_donors.dtype)
-            wide[places] = of_donors
-            return wide
-
-        spreads = None if shift.donor_spreads is None else widened(shift.donor_spreads)
-        shift = replace(
-            shift,
-            labels=tuning.labels[everyone],
-            predictions=widened(shift.predictions),
-            donor_spreads=spreads,
-        )
-        return replace(matching, donors=everyone, order=places[matching.order], shift=shift)
 
     def _row_fit(self, step: Step, tuning: Tuning, model: Model, flattening: float) -> RowFit:
         xp = namespace(step.values)

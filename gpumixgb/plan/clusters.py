@@ -175,10 +175,12 @@ def make_clusters(table: Table, matrix: Matrix, roles: Roles, device: Device) ->
     if roles.time is not None:
         column = read_column(table, device, roles.time)
         times = TimeScale.of(column, grouping).apply(column.values, grouping)
-    second_ids = {
-        matrix.index_of[position]: Grouping.of(read_column(table, device, position).values)
-        for position in candidates(table, matrix, matrix.index_of.keys() - {roles.time})
-    }
+    second_ids = {}
+    for position in candidates(table, matrix, matrix.index_of.keys() - {roles.time}):
+        index, column = matrix.index_of[position], read_column(table, device, position)
+        # Rows with no id are drawn as typical groups, which would be wrong for an amount that is mostly 0.
+        if not matrix.features[index].gaps or ClusterSample.of(matrix, position, column).looks_like_id():
+            second_ids[index] = Grouping.of(column.values)
     return Clusters(
         grouping, times, second_ids, None if roles.time is None else matrix.index_of.get(roles.time)
     )
