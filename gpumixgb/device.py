@@ -17,8 +17,8 @@ import numpy as np
 
 from gpumixgb.errors import DeviceError, InputError
 
-Array: TypeAlias = Any
-"""A NumPy or a CuPy array."""
+Array: TypeAlias = np.ndarray
+"""A NumPy or a CuPy array. The type checker reads both as NumPy's, whose interface CuPy follows."""
 
 log = logging.getLogger("gpumixgb")
 
@@ -32,7 +32,7 @@ _THREADS_PER_BLOCK = 256
 MIN_GPU_CELLS = 1_000_000
 
 
-def on_gpu(array: Array) -> bool:
+def on_gpu(array: object) -> bool:
     """Tell whether an array or a cuDF series lies on a GPU."""
     try:
         return hasattr(array, "__cuda_array_interface__")
@@ -40,7 +40,7 @@ def on_gpu(array: Array) -> bool:
         return True
 
 
-def namespace(array: Array) -> Any:
+def namespace(array: object) -> Any:
     """Return the module, `cupy` or `numpy`, that works on this array."""
     return import_module("cupy") if on_gpu(array) else np
 
@@ -50,9 +50,9 @@ def special(array: Array) -> Any:
     return import_module("cupyx.scipy.special" if on_gpu(array) else "scipy.special")
 
 
-def to_host(array: Array) -> np.ndarray:
+def to_host(array: Array | np.generic | float) -> np.ndarray:
     """Return the array in NumPy. From a GPU this copies it, and waits for the device."""
-    return array.get() if on_gpu(array) else np.asarray(array)
+    return array.get() if on_gpu(array) else np.asarray(array)  # type: ignore[union-attr]  # CuPy has `get`.
 
 
 def dimensions(value: Any) -> int:

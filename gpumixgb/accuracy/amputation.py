@@ -76,7 +76,7 @@ def ampute(
     with source.device.current():
         roles = Roles(source, columns, exclude, categorical, causes)
         generator, cause_of = source.device.generator((seed, _STREAM)), roles.cause_of
-        weights: Iterator[Array]
+        weights: Iterator[Array | float]
         if mechanism == "mnar":
             weights = (_ranks(roles.column(position)) for position in roles.targets)
         elif mechanism == "mcar" or cause_of:
@@ -101,7 +101,7 @@ def checked_rate(rate: Any) -> float:
     return float(rate)
 
 
-def _pick(column: Column, rate: float, weights: Array, generator: Any) -> Array:
+def _pick(column: Column, rate: float, weights: Array | float, generator: Any) -> Array:
     """Mark observed cells, sampled without replacement: the first to arrive in a weighted race."""
     xp = namespace(column.values)
     known = ~xp.isnan(column.values)

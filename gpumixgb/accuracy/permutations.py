@@ -58,7 +58,7 @@ def paired_test(
         others = (
             ((offset == number) | (offset == number - m - 1)).view("int8") for number in range(1, m + 1)
         )
-        return sum(pool.distances(true_cells - other) for other in others)
+        return xp.asarray(sum(pool.distances(true_cells - other) for other in others))
 
     observed, reached = int(totals(xp.zeros((1, 1), dtype=narrow))[0]), 0
     for count in _batches(pool.cell, permutations, pool.size):

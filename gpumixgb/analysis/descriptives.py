@@ -21,12 +21,12 @@ class Sample(NamedTuple):
     """One table's values in one group, with no gap. `weights` are positive, and `clusters` count from 0."""
 
     values: Array
-    weights: Array = None
-    clusters: Array = None
+    weights: Array | None = None
+    clusters: Array | None = None
 
     def take(self, rows: Array) -> "Sample":
         """Keep these rows."""
-        return Sample(*(None if array is None else array[rows] for array in self))
+        return Sample._make(None if array is None else array[rows] for array in self)
 
 
 @dataclass(frozen=True)

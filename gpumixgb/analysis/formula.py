@@ -46,7 +46,7 @@ def pool_formula(
     names = (*design.outcome_columns, *design.predictor_columns)
     refuse_unidentified(completed, (*names, *rows.subset_columns))
     _require_memory(completed, design, rows)
-    coding = {name: replace(read(name), values=None) for name in names}
+    coding = {name: replace(read(name), values=np.empty(0)) for name in names}
     model = FormulaModel(completed, design, rows, coding, robust)
 
     fits: list[Fit] = []
@@ -185,7 +185,7 @@ def _cautions(model: FormulaModel, cluster: Any, splits: bool) -> Iterator[str]:
         )
 
 
-def _splits(groups: Array, clusters: Array) -> bool:
+def _splits(groups: Array, clusters: Array | None) -> bool:
     """Tell whether some group has rows in several clusters. Without `clusters`, each row is one."""
     xp = namespace(groups)
     order = xp.argsort(groups, kind="stable")

@@ -21,7 +21,7 @@ class AnalysedRows(NamedTuple):
     """The rows of one completed table that count. `sampling` is None for model-based errors."""
 
     values: dict[Hashable, Array]
-    weights: Array
+    weights: Array | None
     sampling: Sampling | None
 
 
@@ -76,7 +76,7 @@ class FormulaModel:
         return values, index if isinstance(index, pd.Index) else index.to_pandas()
 
 
-def _distinct(arrays: Iterable[Array]) -> int:
+def _distinct(arrays: Iterable[Array | None]) -> int:
     return max((len(array) for array in arrays if array is not None), default=1)
 
 

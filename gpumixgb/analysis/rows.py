@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,8 @@ from gpumixgb.models.expression import Scope, Variable
 from gpumixgb.models.formula import Symbols, parse_expression
 from gpumixgb.models.sandwich import Sampling
 from gpumixgb.table.column import Kind
+
+_MaybeArray = TypeVar("_MaybeArray", bound=Array | None)
 
 
 class Rows:
@@ -37,10 +39,10 @@ class Rows:
         self.columns = [argument for argument in options if _is_name(argument) and argument in self._names]
         self.subset_columns: tuple[Hashable, ...] = ()
         self._strata_name = strata if _is_name(strata) else None
-        self.strata: Array = None
-        self.mask: Array = None
-        self.weights: Array = None
-        self.cluster: Array = None
+        self.strata: Array | None = None
+        self.mask: Array | None = None
+        self.weights: Array | None = None
+        self.cluster: Array | None = None
         if subset is not None:
             self.mask = self._filled("subset", self._subset(subset)) == 1
         if weights is not None:
@@ -56,11 +58,15 @@ class Rows:
         if strata is not None:
             self.strata = self._filled("strata", self._groups("strata", strata))
 
-    def picker(self, table: int) -> Callable[[Array], Array]:
+    def picker(self, table: int) -> Callable[[_MaybeArray], _MaybeArray]:
         """Make the function that takes one table's rows from an m x n or 1 x n array, or from None."""
         mask = self.mask
-        kept = slice(None) if mask is None else namespace(mask).flatnonzero(mask[table % len(mask)])
-        return lambda array: None if array is None else array[table % len(array)][kept]
+        rows = slice(None) if mask is None else namespace(mask).flatnonzero(mask[table % len(mask)])
+
+        def pick(array: _MaybeArray) -> _MaybeArray:
+            return array if array is None else array[table % len(array)][rows]
+
+        return pick
 
     def sampling(self, table: int) -> Sampling:
         """Describe one table's rows as a sample. A survey's clusters outside the subset count as drawn."""

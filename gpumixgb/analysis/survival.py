@@ -27,9 +27,10 @@ def log_cumulative_hazard(
         design.strata(rows),
     )
     offset, new_offset = design.offset(table.values), design.offset(rows)
-    offset, new_offset = (xp.zeros(len(x)), 0.0) if offset is None else (offset, new_offset)
+    if offset is None or new_offset is None:
+        offset, new_offset = xp.zeros(len(x)), xp.zeros(len(new_x))
     *start, time = (variable.at(rows) for variable in design.times)
-    if strata is not None and bool(xp.isnan(level_positions(new_strata, xp.unique(strata))).any()):
+    if new_strata is not None and bool(xp.isnan(level_positions(new_strata, xp.unique(strata))).any()):
         raise ModelError("Some rows to predict for are in a stratum that the table lacks. Leave them out.")
     if bool((time < (start[0] if start else 0)).any()):
         raise ModelError("Some rows to predict for end before they start. Check their times.")

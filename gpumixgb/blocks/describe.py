@@ -38,7 +38,7 @@ class _Thinned:
     centre: float | None
 
     @classmethod
-    def of(cls, values: Array, weights: Array, centre: float | None, growth: float) -> "_Thinned":
+    def of(cls, values: Array, weights: Array | None, centre: float | None, growth: float) -> "_Thinned":
         xp = namespace(values)
         if weights is None:
             values, weights = xp.unique(values, return_counts=True)

@@ -22,7 +22,7 @@ from gpumixgb.engine.completed import Completed
 from gpumixgb.errors import InputError
 from gpumixgb.table.column import Column
 
-Selection = Callable[[Completed], tuple[Array, Mapping[Hashable, Array]]]
+Selection = Callable[[Completed], tuple[Array | None, Mapping[Hashable, Array]]]
 """Gives a block's mask of the rows that count, or None, and further values that the examples must cover."""
 
 
@@ -114,7 +114,7 @@ def _examples(block: Block, names: list[Hashable], most: int, selection: Selecti
     return columns, dict(zip(extra, taken[len(columns) :], strict=True))
 
 
-def _covering(values: Array, mask: Array, most: int) -> Array:
+def _covering(values: Array, mask: Array | None, most: int) -> Array:
     """Pick cells of an m x n array, by flat position: evenly spread ones, the extremes, and each value."""
     xp = namespace(values)
     if mask is None:

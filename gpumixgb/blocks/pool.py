@@ -64,7 +64,7 @@ def pool_blocks(
     used = (*design.outcome_columns, *design.predictor_columns)
     refuse_unidentified(examples, (*used, *rows.subset_columns))
     fits, events = zip(*_Fitter(stored, model, design).fits(), strict=True)
-    coding = {name: replace(examples.read(name), values=None) for name in used}
+    coding = {name: replace(examples.read(name), values=np.empty(0)) for name in used}
     imputed_by = completed.settings["cluster"]
     splits = imputed_by is not None and cluster is None
     return pool_fits(

@@ -65,7 +65,7 @@ class _Chunk(NamedTuple):
     y: Array
     weights: Array
     offset: Array
-    cluster: Array
+    cluster: Array | None
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Model:
     names: list[Hashable]
     examples: Mapping[Hashable, Column]
 
-    def selection(self, view: Completed) -> tuple[Array, dict[Hashable, Array]]:
+    def selection(self, view: Completed) -> tuple[Array | None, dict[Hashable, Array]]:
         """Give the rows that count, and the expressions whose levels the examples must show."""
         symbols = Symbols(self.formula, self.names)
         scope, nodes = Scope(symbols, view.read), []
@@ -146,7 +146,7 @@ class Model:
                 )
 
     def _chunks(
-        self, design: Design, values: dict[Any, Array], weights: Array, cluster: Array
+        self, design: Design, values: dict[Any, Array], weights: Array | None, cluster: Array | None
     ) -> Iterator[_Chunk]:
         design.check(values)
         some = next(iter(values.values()))
@@ -213,7 +213,7 @@ class Model:
             sums[number] = parts[0]
         return sums
 
-    def _meat(self, scores: DesignMatrix, cluster: Array) -> Sums:
+    def _meat(self, scores: DesignMatrix, cluster: Array | None) -> Sums:
         if cluster is None:
             return {"meat": scores.gram(), "clusters": scores.shape[0]}
         totals = scores.group_totals(cluster)

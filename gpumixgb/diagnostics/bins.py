@@ -112,12 +112,12 @@ def _levels(cells: Cells, parts: list[Array], disclosure: Disclosure | None) -> 
     return Bins(column.name, np.arange(len(names) + 1) - 0.5, dict(enumerate(names)), codes)
 
 
-def tally(bins: Sequence[Bins], columns: Sequence[Array], weights: Array = None) -> np.ndarray:
+def tally(bins: Sequence[Bins], columns: Sequence[Array], weights: Array | None = None) -> np.ndarray:
     """Count the rows in each bin or pair of bins, or sum their `weights`. Rows with a gap are left out."""
     xp, shape = namespace(columns[0]), [len(axis) + 1 for axis in bins]
     counts = xp.zeros(int(np.prod(shape)), dtype="int64" if weights is None else "float64")
     for chunk in row_chunks(columns[0], len(columns[0]), 8):
-        joint: Array = 0
+        joint: Array | int = 0
         for axis, values in zip(bins, columns, strict=True):
             joint = joint * (len(axis) + 1) + axis.of(values[chunk])
         counts += xp.bincount(joint, None if weights is None else weights[chunk], minlength=len(counts))

@@ -25,7 +25,7 @@ _LITERAL = re.compile(r"""`[^`]*`|(["'])((?:\\.|(?!\1).)*)\1|(?<![\w.])\d{3,}(?:
 class Disclosure:
     """`individuals` has each row's cluster, counted from 0, or is None where rows are the individuals."""
 
-    individuals: Array = None
+    individuals: Array | None = None
 
     @classmethod
     def of(cls, completed: Completed) -> "Disclosure":

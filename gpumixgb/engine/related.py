@@ -80,7 +80,7 @@ class RelatedColumns:
         if draw.exact is not None:
             return draw.exact
         if draw.donors is None:
-            return target.feature.centre + target.feature.scale * draw.values.astype("float64")
+            return target.feature.centre + target.feature.scale * draw.required_values().astype("float64")
         return self._donors[target.feature.name][draw.donors]
 
     def draw(self, sampler: Sampler, step: Step, shifts: bool = True) -> Draw:
@@ -163,7 +163,7 @@ class RelatedColumns:
                 tests.append((condition, cells, answered, share))
 
         def test(exact: Array, places: Array) -> Array:
-            chance: Array = 1.0
+            chance = xp.ones(())
             for condition, cells, answered, share in tests:
                 holds = evaluate(condition, {k: cells[k][places] for k in cells} | {name: exact})
                 unanswered = 1 - (holds == 1) * xp.minimum(xp.asarray(share), 1.0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from gpumixgb.device import Array
 from gpumixgb.engine.record import ChainResults
 from gpumixgb.plan.parts import Part
 from gpumixgb.plan.setup import Setup
@@ -16,13 +15,15 @@ def unbatch(setup: Setup, apart: Setup, records: Mapping[int, ChainResults]) -> 
     xp, pieces = setup.device.xp, dict[int, list[Fill]]()
     for number, record in records.items():
         part = setup.parts[number]
+        assert part.rows is not None, "Only groups are batched."
         for index, fill in zip(part.visit_sequence, record.fills, strict=True):
             pieces.setdefault(index, []).append(fill.to(setup.device).within(part.rows))
     fills = {index: Fill.joined(each) for index, each in pieces.items()}
 
-    def share(part: Part, rows: Array, index: int) -> Fill:
+    def share(part: Part, index: int) -> Fill:
+        assert part.rows is not None, "Only groups are batched."
         fill, missing = fills[index], part.rules[index].missing
-        cells = fill.cells[:, xp.searchsorted(fill.missing, rows[missing])]
+        cells = fill.cells[:, xp.searchsorted(fill.missing, part.rows[missing])]
         if fill.donors is None:
             return Fill.of(missing, cells)
         column = part.matrix.values[:, index]
@@ -32,9 +33,7 @@ def unbatch(setup: Setup, apart: Setup, records: Mapping[int, ChainResults]) -> 
         )
 
     return {
-        number: ChainResults(
-            [share(part, part.rows, index) for index in part.visit_sequence], xp.empty((setup.m, 0))
-        )
+        number: ChainResults([share(part, index) for index in part.visit_sequence], xp.empty((setup.m, 0)))
         for number, part in enumerate(apart.parts)
         if part.visit_sequence
     }

@@ -24,12 +24,22 @@ class Draw(NamedTuple):
     A column with a grid has both, once its limits are applied: its donors are those next to its values.
     """
 
-    donors: Any = None
-    values: Any = None
+    donors: Array | None = None
+    values: Array | None = None
     error: float = 1.0
     """The model's out-of-bag error, where it has one: 1 - R², or the share of wrong classes."""
-    exact: Any = None
+    exact: Array | None = None
     """`values` in the column's own units, once the limits have been applied."""
+
+    def required_donors(self) -> Array:
+        """Return the donors of a draw that is known to have them."""
+        assert self.donors is not None
+        return self.donors
+
+    def required_values(self) -> Array:
+        """Return the values of a draw that is known to have them."""
+        assert self.values is not None
+        return self.values
 
 
 @dataclass(frozen=True)
@@ -96,7 +106,7 @@ class ObservedColumn:
         elif limits.grid or (limits.is_shifted and floating):
             exact = limits.exact[draw.donors]
         else:
-            return draw._replace(donors=limits.move_donors(draw.donors, generator))
+            return draw._replace(donors=limits.move_donors(draw.required_donors(), generator))
         exact = exact if limits is None else limits.move_values(exact, floating, generator)
         return self.from_exact(exact)._replace(error=draw.error)
 

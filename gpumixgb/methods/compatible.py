@@ -194,5 +194,5 @@ def _present_donors(step: Step) -> Array:
     """Give a donor for each filled cell of the step's column. A new value takes a near one."""
     target, draw = step.target, step.draws[step.target.index]
     if draw.values is None:
-        return draw.donors
+        return draw.required_donors()
     return donors_of(target, step.values[:, target.index][target.missing])

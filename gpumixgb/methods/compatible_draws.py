@@ -182,7 +182,8 @@ class OutcomeDraw:
 
     def _matching_keys(self, columns: Columns, rows: Array) -> Array:
         xp, design, drawn = namespace(rows), self.outcome.design, self.parameters
-        eta, parts, group = self.outcome.linear_predictor(columns, drawn), design.outcome(columns), 0
+        eta, parts = self.outcome.linear_predictor(columns, drawn), design.outcome(columns)
+        group: Array | int = 0
         if len(parts) == 3 and drawn.hazard is not None:  # An event's chance follows its interval's hazard.
             eta = eta + xp.log(xp.maximum(drawn.hazard[rows], 1e-30))
         elif len(parts) == 2:

@@ -52,7 +52,9 @@ class GroupSampler:
             table = group_table(values, self.grouping, self.coded) if self.table is None else self.table
             draw = self.sampler.draw(groups, table, unknown, generator)
             # Only a donor keeps a known value exactly, and a column's fills are all of one kind.
-            draw = groups.from_labels(draw.values, False, generator) if draw.donors is None else draw
+            draw = (
+                groups.from_labels(draw.required_values(), False, generator) if draw.donors is None else draw
+            )
             donors = donors.copy()
             donors[unknown] = self.donors[draw.donors]
         return Draw(donors=donors[self.grouping.codes[rows]])
@@ -68,7 +70,7 @@ def keep_constant(sampler: Sampler, target: Target, draw: Draw) -> Draw:
         Grouping(codes, sampler.grouping.count).known_rows(xp.zeros(len(codes))),
     )
     if draw.exact is None:
-        return Draw(donors=xp.where(known < 0, draw.donors[first[codes]], known))
+        return Draw(donors=xp.where(known < 0, draw.required_donors()[first[codes]], known))
     return target.from_exact(xp.where(known < 0, draw.exact[first[codes]], target.limits.exact[known]))
 
 

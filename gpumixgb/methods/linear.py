@@ -150,6 +150,7 @@ class LinearTerms:
                 if total is None
                 else total.astype("float64", copy=False) + design @ design.T
             )
+        assert total is not None, "There is at least one row."
         return to_host(total).astype("float64", copy=False)
 
     def predict(self, values: Array, rows: Array, coefficients: Array) -> Array:

@@ -88,7 +88,9 @@ class FixedTerms:
             values, xp.arange(len(values)), xp.asarray(by_form.reshape(len(by_form), -1))
         )
         sums = sums.reshape(len(forms), -1, len(values))
-        return sum(self._form(form, sums[place], clusters) for place, form in enumerate(forms.tolist()))
+        return xp.asarray(
+            sum(self._form(form, sums[place], clusters) for place, form in enumerate(forms.tolist()))
+        )
 
 
 @dataclass(frozen=True)

@@ -78,11 +78,11 @@ class Memory(NamedTuple):
     def of_clusters(self, places: Array, prior: Levels) -> "Memory":
         """Pick the clusters at these places. One at -1 is new."""
         xp, is_new = namespace(places), places < 0
-        levels = (
-            None if kept is None else xp.where(is_new, unseen, kept[..., places])
-            for kept, unseen in zip(self.levels, prior, strict=True)
+        levels = Levels._make(
+            None if known is None else xp.where(is_new, unseen, known[..., places])
+            for known, unseen in zip(self.levels, prior, strict=True)
         )
-        return Memory(Levels(*levels), self.sizes[places] * ~is_new, self.by_means[:, places])
+        return Memory(levels, self.sizes[places] * ~is_new, self.by_means[:, places])
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,7 @@ class TwoPart:
         in_spike = self.indicator.draw(as_classes, values, rows, generator).donors == 1
         spike = self.start + draw_below(self.stop - self.start, generator.random(len(rows)))
         # The amounts' donors are numbered as if the spike were not there.
-        amounts = self.amount.draw(column, values, rows, generator).donors
+        amounts = self.amount.draw(column, values, rows, generator).required_donors()
         amounts = amounts + (amounts >= self.start) * (self.stop - self.start)
         return Draw(donors=xp.where(in_spike, spike, amounts))
 

@@ -34,10 +34,13 @@ def poly(sample: Array, tables: int, /, degree: int = 1, raw: bool = False) -> B
         steps.append((centre, last_norm, norm))
 
     def columns(x: Array) -> list[Array]:
-        found: list[Array] = [0.0, first]
+        found: list[Array] = []
+        previous: Array | float = 0.0
+        current: Array | float = first
         for centre, last_norm, norm in steps:
-            found.append(((x - centre) * found[-1] - last_norm * found[-2]) / norm)
-        return found[2:]
+            found.append(((x - centre) * current - last_norm * previous) / norm)
+            previous, current = current, found[-1]
+        return found
 
     return range(1, degree + 1), columns
 

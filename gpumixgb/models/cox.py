@@ -21,7 +21,9 @@ class RiskSets:
     rows of all d with the weight 1 - l / d.
     """
 
-    def __init__(self, time: Array, event: Array, start: Array = None, strata: Array = None) -> None:
+    def __init__(
+        self, time: Array, event: Array, start: Array | None = None, strata: Array | None = None
+    ) -> None:
         self._xp = xp = namespace(time)
         self._distinct = None if strata is None else (xp.unique(strata), xp.unique(time))
         key = self._key(time, strata)
@@ -47,7 +49,7 @@ class RiskSets:
                 key = key[self._by_entry]
             self._absent = xp.searchsorted(key, keys, side="right")
 
-    def _key(self, time: Array, strata: Array) -> Array:
+    def _key(self, time: Array, strata: Array | None) -> Array:
         """Number the pairs of stratum and time in the sorted order."""
         if self._distinct is None:
             return -time
@@ -55,7 +57,9 @@ class RiskSets:
         rank = xp.searchsorted(known_times, xp.ascontiguousarray(time), side="right")
         return xp.searchsorted(known_strata, xp.ascontiguousarray(strata)) * (len(known_times) + 1) - rank
 
-    def span(self, time: Array, start: Array = None, strata: Array = None) -> tuple[Array, Array]:
+    def span(
+        self, time: Array, start: Array | None = None, strata: Array | None = None
+    ) -> tuple[Array, Array]:
         """Find the range of the events in each of these intervals, whose strata must be known."""
         start = self._xp.full(len(time), -np.inf) if start is None else start
         first, stop = (self._xp.searchsorted(self._event_keys, self._key(t, strata)) for t in (time, start))
@@ -81,7 +85,7 @@ class RiskSets:
         staying = self.between(values * (1 - self._gone), self._later, self._entry)
         return staying + self.between(values * self._gone, self._through, self._entry)
 
-    def between(self, values: Array, first: Array, stop: Array) -> Array:
+    def between(self, values: Array, first: Array, stop: Array | None) -> Array:
         """Sum the events' values over ranges. Without `stop`, they run to the last event."""
         xp = self._xp
         if stop is None:
@@ -141,13 +145,13 @@ class Cox:
         return eta, risk, total, self.sets.at_risk(self._z * risk) / total
 
 
-def risk_sets(outcome: Sequence[Array], strata: Array = None) -> RiskSets:
+def risk_sets(outcome: Sequence[Array], strata: Array | None = None) -> RiskSets:
     """Build the risk sets of `(time, event)` or `(start, stop, event)`."""
     return RiskSets(outcome[-2], outcome[-1], outcome[0] if len(outcome) == 3 else None, strata)
 
 
 def cumulative_hazard(
-    time: Array, event: Array, eta: Array, start: Array = None, strata: Array = None
+    time: Array, event: Array, eta: Array, start: Array | None = None, strata: Array | None = None
 ) -> Array:
     """Compute Breslow's baseline hazard, that of a linear predictor of 0, over each row's time at risk.
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cache, reduce
 from itertools import product
-from typing import NamedTuple, TypeGuard
+from typing import NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -29,6 +29,7 @@ _OTHER_FAMILIES = {
     "quantile": "smf.quantreg({!r}, done).fit(q=0.5)",
 }
 _DENSE_LEVELS = 32  # A product of categories with more combinations is held sparsely.
+_Entry: TypeAlias = tuple[Array | int, Array | float]  # A position and a value, for each row or for all.
 
 
 class _Block(NamedTuple):
@@ -81,7 +82,7 @@ class Design:
         read: Callable[[Hashable], Column],
         family: str = "gaussian",
         *,
-        rows: Array = None,
+        rows: Array | None = None,
         spare: Collection[Hashable] = (),
     ) -> None:
         if not isinstance(formula, str):
@@ -223,12 +224,12 @@ class Design:
         return tuple(variable.at(values) for variable in self._outcome)
 
     @np.errstate(all="ignore")
-    def offset(self, values: Values) -> Array:
+    def offset(self, values: Values) -> Array | None:
         """Add up the formula's offsets, if it has any."""
         return reduce(operator.add, (each.at(values) for each in self._offsets)) if self._offsets else None
 
     @np.errstate(all="ignore")
-    def strata(self, values: Values) -> Array:
+    def strata(self, values: Values) -> Array | None:
         """Number each row's stratum, if the model has strata."""
         numbers = None
         for variable, codes in self._strata:
@@ -253,13 +254,14 @@ class Design:
         sparse_columns: list[int] = []
         entries = []
         for block in (block for block in self._blocks if block.sparse):
-            partial, stride = [(block.columns.start, 1.0)], 1
+            partial: list[_Entry] = [(block.columns.start, 1.0)]
+            stride = 1
             for position, reduced in block.factors:
                 factor = self.factors[position]
                 parts = _entries(factor, factor.variable.at(values), reduced)
                 partial = [(j + stride * i, a * b) for i, b in parts for j, a in partial]
                 stride *= len(factor.names(reduced))
-            entries += [Entries(*pair) for pair in partial]
+            entries += [Entries(*map(namespace(dense).asarray, pair)) for pair in partial]
             sparse_columns += block.columns
         return DesignMatrix(dense, entries, sparse_columns)
 
@@ -270,7 +272,7 @@ class Design:
         With an intercept alone it is a float.
         """
         # Terms of one shape are added up first, so that only those of the largest shape cost its size.
-        sums: dict[tuple[int, ...], Array] = {}
+        sums: dict[tuple[int, ...], Array | float] = {}
         for coefficient, column in zip(
             beta.tolist(), self._expand(values, range(len(self.terms))), strict=True
         ):
@@ -280,15 +282,14 @@ class Design:
             operator.add, [*(each.at(values) for each in self._offsets), *map(sums.get, sorted(sums))]
         )
 
-    def _expand(self, values: Values, columns: Iterable[int]) -> Iterable[Array]:
+    def _expand(self, values: Values, columns: Iterable[int]) -> Iterable[Array | float]:
         expand = cache(lambda position: (factor := self.factors[position]).expand(factor.variable.at(values)))
         for j in columns:
-            yield reduce(
-                operator.mul, [expand(factor)[column] for factor, column in self._products[j]] or [1.0]
-            )
+            parts = [expand(factor)[column] for factor, column in self._products[j]]
+            yield reduce(operator.mul, parts) if parts else 1.0
 
 
-def _entries(factor: Factor, values: Array, reduced: bool) -> list[tuple[Array, Array]]:
+def _entries(factor: Factor, values: Array, reduced: bool) -> list[_Entry]:
     """List a factor's columns as (position, values). For a category, one pair says it all, row by row."""
     if factor.reference is None:
         return list(enumerate(factor.expand(values)))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from inspect import signature
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -114,7 +114,9 @@ def function_name(node: ast.expr) -> str | None:
 class Scope:
     """The table that expressions refer to. Levels and transforms are fixed on its `rows` (default: all)."""
 
-    def __init__(self, symbols: Symbols, read: Callable[[Hashable], Column], rows: Array = None) -> None:
+    def __init__(
+        self, symbols: Symbols, read: Callable[[Hashable], Column], rows: Array | None = None
+    ) -> None:
         self.symbols, self._read, self._rows = symbols, read, rows
         self._columns: dict[Hashable, Column] = {}
 
@@ -150,13 +152,13 @@ class Scope:
         text = self.symbols.show(node)
         match node:
             case ast.Attribute(ast.Name("np" | "numpy"), "pi" | "e" as constant):
-                return Variable(text, lambda _: getattr(math, constant))
+                return _constant(text, getattr(math, constant))
             case ast.Name(symbol) | ast.Call(ast.Name("Q"), [ast.Constant(str(symbol))], []):
                 return self._lookup(symbol)
             case ast.Attribute():
                 return self._lookup(ast.unparse(node))
             case ast.Constant(int(value) | float(value)):
-                return Variable(text, lambda _: float(value))
+                return _constant(text, float(value))
             case ast.BinOp(_, ast.BitXor(), _):
                 raise ModelError(f"In {text!r}, write a power as ** and not as ^.")
             case ast.BinOp(left, op, right):
@@ -234,7 +236,7 @@ class Scope:
             raise ModelError(f"The levels of {variable.text!r} have no order. Use ==, != or in.")
         if variable.categorical or isinstance(right, ast.Constant):
             code = self._code(variable, self.literal(right))
-            operands = [variable, Variable(text, lambda _: code)]
+            operands = [variable, _constant(text, code)]
         else:
             operands = [variable.number(), self.compile(right).number()]
         return _apply(text, lambda a, b: _unknown_with(test(a, b), a, b), operands, Kind.BOOLEAN)
@@ -263,5 +265,9 @@ def _apply(
     if columns:
         return Variable(text, lambda values: function(*[part(values) for part in parts]), columns, kind)
     with np.errstate(all="ignore"):
-        constant = float(function(*[np.float64(part({})) for part in parts]))
-    return Variable(text, lambda _: constant)
+        return _constant(text, float(function(*[np.float64(part({})) for part in parts])))
+
+
+def _constant(text: str, value: float) -> Variable:
+    """Make a variable of no column. Its float broadcasts like an array, on either device."""
+    return Variable(text, lambda _: cast(Array, value))

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +39,7 @@ class Factor:
         return {i: f"{self.text}[T.{label}]" for i, label in enumerate(self.labels) if i != self.reference}
 
 
-def level_positions(values: Array, codes: Sequence[float] | Array) -> Array:
+def level_positions(values: Array, codes: Collection[float]) -> Array:
     """Find each value's position among the codes, as a float that is NaN for any other value."""
     xp = namespace(values)
     order = xp.argsort(known := xp.asarray(codes))

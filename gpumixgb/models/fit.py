@@ -47,11 +47,11 @@ def fit_model(
     x: Array | DesignMatrix,
     outcome: Sequence[Array],
     *,
-    weights: Array = None,
-    offset: Array = None,
-    cluster: Array = None,
+    weights: Array | None = None,
+    offset: Array | None = None,
+    cluster: Array | None = None,
     sampling: Sampling | None = None,
-    strata: Array = None,
+    strata: Array | None = None,
     start: np.ndarray | None = None,
     ridge: float = 0.0,
     terms: Sequence[str] | None = None,
@@ -135,7 +135,7 @@ def fit_model(
     return replace(fit, root=root @ inverse_root.T @ covariance_root(meat), dfcom=min(dfcom, df))
 
 
-def centre_in_strata(x: Array, strata: Array) -> Array:
+def centre_in_strata(x: Array, strata: Array | None) -> Array:
     """Subtract each stratum's means, on which a Cox model does not depend. Constants become exact zeros."""
     if strata is None:
         x = x - x[0]

@@ -88,21 +88,21 @@ class DesignMatrix:
         xp, k = namespace(factors), self.shape[1]
         return to_host(sum(xp.bincount(j, values * factors, minlength=k) for j, values in self.entries))
 
-    def gram(self, weights: Array = None) -> np.ndarray:
+    def gram(self, weights: Array | None = None) -> np.ndarray:
         """Compute `X.T @ diag(weights) @ X` for the host."""
         xp, dense, (n, k) = namespace(self.dense), self.dense, self.shape
         if weights is None:
-            corner, weights = dense.T @ dense, 1.0
+            corner: Array | float = dense.T @ dense
         else:
             chunks = row_chunks(dense, n, 8 * min(dense.shape[1], 32))  # These fit a processor's cache.
             corner = sum((dense[rows].T * weights[rows]) @ dense[rows] for rows in chunks)
         if not self.entries:
             return to_host(corner)
-        pairs = product(self.entries, repeat=2)
-        cells = sum(xp.bincount(i * k + j, a * b * weights, minlength=k * k) for (i, a), (j, b) in pairs)
+        pairs, scale = product(self.entries, repeat=2), 1.0 if weights is None else weights
+        cells = sum(xp.bincount(i * k + j, a * b * scale, minlength=k * k) for (i, a), (j, b) in pairs)
         gram, positions = to_host(cells).reshape(k, k), self.dense_columns
         for position, column in zip(positions, dense.T, strict=True):
-            gram[position] = gram[:, position] = self._sparse_sums(column * weights)
+            gram[position] = gram[:, position] = self._sparse_sums(column * scale)
         gram[np.ix_(positions, positions)] = to_host(corner)
         return gram
 

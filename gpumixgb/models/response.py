@@ -17,7 +17,7 @@ class Response:
 
     design: Design
     x: DesignMatrix
-    offset: Array
+    offset: Array | float
 
     @classmethod
     def of(cls, design: Design, values: Values) -> "Response":

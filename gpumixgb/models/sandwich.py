@@ -25,9 +25,9 @@ class Sampling:
         For a survey, how many clusters the whole sample has in the row's stratum, inside a subset or not.
     """
 
-    cluster: Array = None
-    strata: Array = None
-    sizes: Array = None
+    cluster: Array | None = None
+    strata: Array | None = None
+    sizes: Array | None = None
 
     def take(self, rows: Array) -> "Sampling":
         return Sampling(*(None if each is None else each[rows] for each in vars(self).values()))
@@ -41,6 +41,7 @@ class Sampling:
             scores = scores.scaled((self.sizes / (self.sizes - 1)) ** 0.5)
         (meat, clusters), strata = _outer_products(scores, self.cluster), 1
         if self.strata is not None:
+            assert self.sizes is not None, "Strata come with their sizes."
             means, strata = _outer_products(scores.scaled(self.sizes**-0.5), self.strata)
             meat -= means
         if clusters <= strata:
@@ -51,7 +52,7 @@ class Sampling:
         return meat * (clusters / (clusters - 1) if self.sizes is None else 1), clusters - strata
 
 
-def _outer_products(scores: DesignMatrix, groups: Array) -> tuple[np.ndarray, int]:
+def _outer_products(scores: DesignMatrix, groups: Array | None) -> tuple[np.ndarray, int]:
     """Sum the outer products of the groups' totals, and count the groups. By default each row is one."""
     if groups is None:
         return scores.gram(), scores.shape[0]

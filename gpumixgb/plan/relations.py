@@ -148,7 +148,7 @@ class Relations:
         answers: dict[str, tuple[Variable, Array]] = {}
         for name in self.findings.skipped:
             condition, xp = self.conditions[name], namespace(self.values[name])
-            answered = answers.get(condition.text, (None, False))[1]
+            answered = answers.get(condition.text, (None, xp.zeros((), bool)))[1]
             for follow_up in {name} | self.descendants(name).intersection(self.findings.skipped):
                 answered = answered | ~xp.isnan(self.values[follow_up])
             answers[condition.text] = condition, answered

@@ -163,11 +163,9 @@ class Setup:
                 )
 
     def _place(self, part: Part) -> str:
-        return (
-            f" where {describe([self.column(position) for position in self.by], part.rows)}"
-            if self.by
-            else ""
-        )
+        if not self.by or part.rows is None:
+            return ""
+        return f" where {describe([self.column(position) for position in self.by], part.rows)}"
 
     @property
     def most_iterations(self) -> int:

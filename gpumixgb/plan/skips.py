@@ -27,7 +27,7 @@ def candidate_rows(relations: Relations, gaps: Mapping[Hashable, Array]) -> dict
     for name, condition in relations.conditions.items():
         if name in gaps:
             holds = evaluate(condition, relations.values)
-            may_change: Array = False
+            may_change: Array | bool = False
             for gate in condition.columns:
                 may_change = may_change | candidates.get(gate, gaps.get(gate, False))
             candidates[name] = gaps[name] & ((holds == 1) | ((holds != 0) & may_change))

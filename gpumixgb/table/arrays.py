@@ -26,7 +26,7 @@ class ArrayTable(Table):
                 f"and holds {array.dtype}. Reshape it, or pass a data frame."
             )
         self.names, self.n_rows = list(range(array.shape[1])), len(array)
-        self.device = Device(array.device.id) if on_gpu(array) else CPU
+        self.device = Device(array.device.id) if on_gpu(array) else CPU  # type: ignore[attr-defined]
         with self.device.current():
             self._array = array.copy()
 

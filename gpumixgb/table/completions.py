@@ -175,9 +175,8 @@ class Stacked(Completions):
         lead = lead_positions(long)
         if LEAD[0] not in lead:
             raise InputError("The long form needs a column '.imp' that numbers the imputations from 1.")
-        numbers = long.column(lead[LEAD[0]])
-        xp = namespace(numbers.values)
-        numbers = _as_numbers(numbers)
+        column = long.column(lead[LEAD[0]])
+        xp, numbers = namespace(column.values), _as_numbers(column)
         rows = xp.flatnonzero(numbers)
         if not len(rows):
             raise InputError("The long form has no completed table: no row's '.imp' is above 0.")

@@ -62,11 +62,10 @@ class Fill:
         return Fill(self.missing, slots, extra=convert(self.values[is_filled]))
 
     def to(self, device: Device) -> "Fill":
-        missing, donors, values = (
-            None if array is None else device.asarray(array)
-            for array in (self.missing, self.donors, self.values)
+        donors, values = (
+            None if array is None else device.asarray(array) for array in (self.donors, self.values)
         )
-        return Fill(missing, donors, values, self.extra)
+        return Fill(device.asarray(self.missing), donors, values, self.extra)
 
     def gather(self, imputations: slice, n_rows: int) -> Gather:
         """How to make these imputations of the column, one after the other."""
