@@ -116,8 +116,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, Options):
                 # Its models learn from filled cells, which must not be shifted.
                 unshifted = replace(setup.options, delta=None, checkpoint=None)
                 records = complete(Setup(source, unshifted, setup.device), for_new_rows=True).records
-            given = {name: value for name, value in vars(options).items() if name not in _OF_ONE_RUN}
-            self._adopt(Packed.of(given, fitter.fit(records, shown_settings(setup))))
+            parameters = {name: value for name, value in vars(options).items() if name not in _OF_ONE_RUN}
+            self._adopt(Packed.of(parameters, fitter.fit(records, shown_settings(setup))))
             return Imputations(as_completed(setup, result))
 
     def impute(self, table: Any) -> Imputations:

@@ -62,7 +62,7 @@ class Options:
 
 
 def snapshot(options: Options) -> Options:
-    """A copy in lists and dicts, which can be read again and which the caller can no longer change."""
+    """Copy the options into lists and dicts, which can be read again and which the caller cannot change."""
     names = "columns", "exclude", "categorical", "predictors", "bounds", "derived", "by", "delta"
     copies = {name: _copied(getattr(options, name)) for name in (*names, "nrounds", "xgb_params")}
     where = dict(options.where) if isinstance(options.where, Mapping) else options.where
@@ -167,12 +167,12 @@ INITIAL_FILLS = ("mean", "mode", "median", "normal", "sample", "sequential")
 
 
 def resolve(options: Options) -> Settings:
-    """The method's settings, overridden by each option that is given."""
+    """Combine the method's settings with the options, each of which overrides its setting unless None."""
     import numpy as np  # The command's help reads this module, and must not wait for NumPy.
 
     settings, pmm_type = METHODS[check_choice("method", options.method, METHODS)], options.pmm_type
-    given = {name: getattr(options, name) for name in _OVERRIDES}
-    changes = {name: value for name, value in given.items() if value is not None}
+    overrides = {name: getattr(options, name) for name in _OVERRIDES}
+    changes = {name: value for name, value in overrides.items() if value is not None}
     sets_type = not (isinstance(pmm_type, str) and pmm_type == "default")
     _check_taken(options.method, [*changes, *(["pmm_type"] if sets_type else [])])
     _check_together(options, settings)

@@ -159,7 +159,7 @@ def _kept_cell_ranks(roles: Roles, generator: Any) -> Iterator[Array]:
             "is the only usable one. Use mechanism='mcar' or 'mnar'."
         )
     xp = table.device.xp
-    kept, ranks = generator.integers(0, len(targets), size=table.n_rows), xp.empty(table.n_rows)
+    cause, ranks = generator.integers(0, len(targets), size=table.n_rows), xp.empty(table.n_rows)
     for turn, position in enumerate(targets):
-        ranks = xp.where(kept == turn, _ranks(roles.column(position)), ranks)
-    return (xp.where(kept == turn, 0.0, ranks) for turn in range(len(targets)))
+        ranks = xp.where(cause == turn, _ranks(roles.column(position)), ranks)
+    return (xp.where(cause == turn, 0.0, ranks) for turn in range(len(targets)))

@@ -99,12 +99,12 @@ def _walks_reaching(edges: Array, goal: int, ordered: bool, count: int, generato
         undecided = (high - low > 1) & ~reached[walk]
         if ordered:
             undecided &= xp.abs(start + end) + steps >= 2 * goal
-        if not len(kept := xp.flatnonzero(undecided)):
+        if not len(pending := xp.flatnonzero(undecided)):
             return int(xp.count_nonzero(reached))
-        walk, low, high, start, end, steps = (each[kept] for each in (walk, low, high, start, end, steps))
+        walk, low, high, start, end, steps = (each[pending] for each in (walk, low, high, start, end, steps))
         middle = (low + high) // 2
         rises, half = (steps + end - start) // 2, edges[middle] - edges[low]
-        height = start + 2 * generator.hypergeometric(rises, steps - rises, half, size=len(kept)) - half
+        height = start + 2 * generator.hypergeometric(rises, steps - rises, half, size=len(pending)) - half
         if ordered:
             reached[walk[xp.abs(height) >= goal]] = True
         else:

@@ -26,8 +26,8 @@ for command in (impute, apply, describe, pool, report, compare, example, doctor)
     app.command()(command)
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
+def _show_version(is_requested: bool) -> None:
+    if is_requested:
         typer.echo(f"gpumixgb {__version__}")
         raise typer.Exit
 

@@ -43,12 +43,12 @@ def reading_options(command: Callable[..., None]) -> Callable[..., None]:
         with as_private_as(arguments[name] for name in ("file", "model") if name in arguments):
             command(**arguments, dialect=dialect)
 
-    kept = [parameter for name, parameter in signature(command).parameters.items() if name != "dialect"]
+    existing = [parameter for name, parameter in signature(command).parameters.items() if name != "dialect"]
     added = [
         Parameter(field.name, Parameter.KEYWORD_ONLY, default=field.default, annotation=_OPTIONS[field.name])
         for field in fields(Dialect)
     ]
     # Typer reads both the signature and the annotations.
-    with_dialect.__signature__ = signature(command).replace(parameters=kept + added)  # type: ignore[attr-defined]
-    with_dialect.__annotations__ = {parameter.name: parameter.annotation for parameter in kept + added}
+    with_dialect.__signature__ = signature(command).replace(parameters=existing + added)  # type: ignore[attr-defined]
+    with_dialect.__annotations__ = {parameter.name: parameter.annotation for parameter in existing + added}
     return with_dialect

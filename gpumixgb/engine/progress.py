@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress_bar(steps: int, shown: bool) -> Iterator[Callable[[], None]]:
-    """Gives a function that any thread calls when it has finished a step."""
+    """Yield a function that any thread calls when it has finished a step."""
     if not shown:
         yield lambda: None
         return

@@ -75,15 +75,15 @@ class Result:
         with self._again() as batched:
             records = unbatch(batched, setup := batched.unbatched(), self.records)
             index = setup.matrix.index_of.get(self.table.position(name, "importance"))
-            parts = {at: part for at, part in enumerate(setup.parts) if index in part.visit_sequence}
+            parts = {number: part for number, part in enumerate(setup.parts) if index in part.visit_sequence}
             if not setup.settings.boosts:
                 raise InputError(f"Importance is for the mixgb methods, not for {self.options.method!r}.")
             if index is None or not parts:
                 raise InputError(f"Nothing was drawn for column {name!r}, so it has no model. Name another.")
-            rises = [importances(setup, at, records[at].state(0), index) for at in parts]
+            rises = [importances(setup, number, records[number].state(0), index) for number in parts]
         mean = np.average(rises, axis=0, weights=[len(part.rules[index].missing) for part in parts.values()])
         allowed = sorted(set(range(len(mean))) - setup.parts[0].rules[index].excluded_predictors)
-        names = pd.Index([setup.matrix.features[at].name for at in allowed], tupleize_cols=False)
+        names = pd.Index([setup.matrix.features[other].name for other in allowed], tupleize_cols=False)
         return pd.Series(mean[allowed], names, name="importance").sort_values(ascending=False, kind="stable")
 
 

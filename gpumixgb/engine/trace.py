@@ -55,14 +55,14 @@ class Trace:
         )
 
     def rhat(self) -> dict[Hashable, float]:
-        """Gelman and Rubin's (1992) statistic for the means, without the first third of the iterations."""
+        """Compute Gelman and Rubin's (1992) statistic for the means, after a third of the iterations."""
         chains, iterations, _ = self.means.shape
         if chains < 2 or iterations < 3:
             return {}
-        kept = self.means[:, iterations // 3 :]
-        kept = kept - kept[:1, :1]
-        length = kept.shape[1]
-        within, between = kept.var(axis=1, ddof=1).mean(axis=0), kept.mean(axis=1).var(axis=0, ddof=1)
+        means = self.means[:, iterations // 3 :]
+        means = means - means[:1, :1]
+        length = means.shape[1]
+        within, between = means.var(axis=1, ddof=1).mean(axis=0), means.mean(axis=1).var(axis=0, ddof=1)
         with np.errstate(divide="ignore", invalid="ignore"):
             ratio = np.sqrt((length - 1) / length + between / within)
         return dict(zip(self.names, np.where(within + between == 0, 1.0, ratio).tolist(), strict=True))
@@ -74,12 +74,12 @@ class Trace:
         Bonferroni's allowance for the number of columns, and with F inflated as by an AR(1) chain.
         """
         chains, iterations, columns = self.means.shape
-        kept = iterations - iterations // 3
-        lags = np.arange(1, kept)
-        of_mean = (1 + 2 * ((1 - lags / kept) * _AUTOCORRELATION**lags).sum()) / kept
-        inflation = (kept - 1) * of_mean / (1 - of_mean)
-        critical = fdtri(chains - 1, chains * (kept - 1), 1 - _FALSE_ALARMS / columns)
-        return max(_HARMLESS_RHAT, float(np.sqrt((kept - 1 + inflation * critical) / kept)))
+        length = iterations - iterations // 3
+        lags = np.arange(1, length)
+        of_mean = (1 + 2 * ((1 - lags / length) * _AUTOCORRELATION**lags).sum()) / length
+        inflation = (length - 1) * of_mean / (1 - of_mean)
+        critical = fdtri(chains - 1, chains * (length - 1), 1 - _FALSE_ALARMS / columns)
+        return max(_HARMLESS_RHAT, float(np.sqrt((length - 1 + inflation * critical) / length)))
 
     def disagreeing(self) -> list[Hashable]:
         """List the columns whose chains differ by more than chance, the worst first."""

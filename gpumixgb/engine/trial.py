@@ -194,7 +194,7 @@ class _Trial:
         drawn = model.posterior(values, drawn, None)
         columns = model.read(values, slice(None))
         residuals = xp.nan_to_num(model.residuals(columns, xp.arange(len(values)), drawn)).astype("float32")
-        predictors = {column.index for column in (*model.columns, *model.others)} - {*model.hidden}
+        predictors = {column.index for column in (*model.columns, *model.others)} - {*model.outcome_indices}
         sample = Sample.of(values, features, predictors, len(values))
         # A term's product with its own size shows a curve that bends both ways.
         named = sample.terms[xp.asarray(np.flatnonzero(np.isin(sample.columns, [*model.names])))]
@@ -211,7 +211,7 @@ class _Trial:
         exposure = drawn.exposure(xp.minimum(time, middle), xp.arange(len(time)))
         residuals = event * (time <= middle) - xp.exp(model.linear_predictor(columns, drawn)) * exposure
         terms = Sample.of(
-            values, self.work.context.matrix.features, {*model.names} - {*model.hidden}, len(values)
+            values, self.work.context.matrix.features, {*model.names} - {*model.outcome_indices}, len(values)
         ).terms
         return bool(((terms @ residuals) ** 2 <= _CHANGING * (terms**2 @ residuals**2)).all())
 

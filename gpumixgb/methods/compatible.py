@@ -83,7 +83,7 @@ class Compatible(Method):
     def is_predictor(self, target: Target) -> bool:
         """Tell whether a column is drawn by weighting. One with too many levels to list is not."""
         listable = target.classes or not target.feature.levels
-        in_formula = target.index in self.outcome.names and target.index not in self.outcome.hidden
+        in_formula = target.index in self.outcome.names and target.index not in self.outcome.outcome_indices
         return bool(in_formula and listable and not target.is_constant)
 
     def is_outcome(self, target: Target) -> bool:
@@ -159,7 +159,7 @@ class Compatible(Method):
         return replace(drawn, noise=Noise(sigma)) if 0 < sigma < 0.7 * drawn.noise.sigma else drawn
 
     def _without_outcome(self, step: Step, target: Target) -> Step:
-        excluded = step.target.excluded_predictors | set(self.outcome.hidden)
+        excluded = step.target.excluded_predictors | set(self.outcome.outcome_indices)
         return step._replace(target=target, excluded_predictors=excluded)
 
     def _tune(self, step: Step) -> None:

@@ -94,7 +94,7 @@ class Covariance(ABC):
         xp, now, (low, high, large) = namespace(residuals), np.array(self.parameters), self.limits()
         base = self.innovations(clusters, known, residuals, weights)
         moved = [
-            self.at(now + step).innovations(clusters, known, residuals, weights)
+            self.with_parameters(now + step).innovations(clusters, known, residuals, weights)
             for step in np.diag(_STEP * large)
         ]
         # The scoring step is that of a regression of the errors, and of their squares, on these slopes.
@@ -114,9 +114,9 @@ class Covariance(ABC):
         step = lsq_linear(root.T, np.linalg.solve(root, sums[:-1, -1]), bounds, "bvls").x
         # The curvature says little about a variance that falls to a fraction of itself.
         low[0] = max(low[0], now[0] / 30)
-        return self.at(np.clip(now + step * large, low, high))
+        return self.with_parameters(np.clip(now + step * large, low, high))
 
-    def at(self, parameters: np.ndarray) -> "Covariance":
+    def with_parameters(self, parameters: np.ndarray) -> "Covariance":
         return replace(self, parameters=tuple(parameters.tolist()))
 
 

@@ -50,8 +50,8 @@ class FixedTerms:
     forms: list[int]
     sources: list[int]
 
-    def only(self, kept: np.ndarray) -> "FixedTerms":
-        forms, sources = (np.array(each)[kept].tolist() for each in (self.forms, self.sources))
+    def only(self, selected: np.ndarray) -> "FixedTerms":
+        forms, sources = (np.array(each)[selected].tolist() for each in (self.forms, self.sources))
         return replace(self, forms=forms, sources=sources)
 
     def _form(self, form: int, columns: Array, clusters: Clusters) -> Array:
@@ -135,7 +135,7 @@ class MixedModel:
         parameters = np.array(self.covariance.parameters)
         parameters[:4] *= self.inflation[0]
         parameters[1] *= self.inflation[1]
-        return replace(self, covariance=self.covariance.at(parameters), inflation=(1.0, 1.0))
+        return replace(self, covariance=self.covariance.with_parameters(parameters), inflation=(1.0, 1.0))
 
     def _left(self, sample: Sample, design: Array) -> tuple[Clusters, Array, Array]:
         fitted = namespace(design).asarray(self.coefficients.T) @ design
@@ -162,7 +162,7 @@ class MixedModel:
                 least = float(before.innovations(*left, weights).deviance())
             aim = np.array(before.improved(*left, weights).parameters)
             for share in 1, 0.3, 0.1:
-                covariance = before.at(share * aim + (1 - share) * np.array(before.parameters))
+                covariance = before.with_parameters(share * aim + (1 - share) * np.array(before.parameters))
                 if (gain := least - float(covariance.innovations(*left, weights).deviance())) > 0:
                     model, least = replace(model, covariance=covariance), least - gain
                     break
@@ -184,34 +184,37 @@ def choose_mixed_model(sample: Sample, terms: LinearTerms, family: type[Covarian
     model = MixedModel(fixed, Exchangeable((variance / 2, variance / 2)), np.zeros(0), penalties)
     model, deviance = model._maximised(sample, design)
 
-    def screened(model: MixedModel, kept: np.ndarray) -> tuple[MixedModel, np.ndarray]:
-        """Drop the tested terms that show no effect. `kept` has the places of the model's among all."""
-        strength = model._regress(sample, design[xp.asarray(kept)], weights)[1]
-        stays = strength > least_strength[kept]
+    def screened(model: MixedModel, selected: np.ndarray) -> tuple[MixedModel, np.ndarray]:
+        """Drop the tested terms that show no effect. `selected` numbers the model's terms among all."""
+        strength = model._regress(sample, design[xp.asarray(selected)], weights)[1]
+        stays = strength > least_strength[selected]
         fewer = model.fixed.only(stays[: len(model.fixed.forms)])
-        return replace(model, fixed=fewer, penalties=model.penalties[stays]), kept[stays]
+        return replace(model, fixed=fewer, penalties=model.penalties[stays]), selected[stays]
 
     least_strength = np.where(standing, -1, np.where(np.isin(fixed.forms, (_ITSELF, _MEAN)), 2, 9))
     least_strength = np.append(least_strength, np.full(len(sample.predictions), -1))
     weights = xp.ones(clusters.grouping.count)
-    model, kept = screened(model, np.arange(len(design)))
-    if len(kept) < len(design):
-        model, deviance = model._maximised(sample, design[xp.asarray(kept)])
+    model, selected = screened(model, np.arange(len(design)))
+    if len(selected) < len(design):
+        model, deviance = model._maximised(sample, design[xp.asarray(selected)])
 
     if clusters.times is not None and family is not Exchangeable and (lag := _typical_lag(clusters)):
         noise, level = model.covariance.parameters
         start = Serial((0.6 * noise, 0.8 * level + 0.01 * noise, 0.05 * noise, 0.6 * noise, 0.0, 0.6), lag)
         serial, serial_deviance = replace(model, covariance=start)._maximised(
-            sample, design[xp.asarray(kept)]
+            sample, design[xp.asarray(selected)]
         )
         is_long = len(clusters.series.clusters) > clusters.grouping.count
         # Where the rows are too few to tell, the wider family carries that doubt into the imputations.
         if family or deviance - serial_deviance > _CLEAR_GAIN or (rows < _DECISIVE_ROWS and not is_long):
-            model, kept = screened(serial, kept)
+            model, selected = screened(serial, selected)
 
-    between = min(int(is_between[kept[kept < len(is_between)]].sum()), groups // 2)
-    inflation = max(rows, 1) / max(rows - len(kept), rows / 2, 1), max(groups, 1) / max(groups - between, 1)
-    return replace(model, inflation=inflation)._regress(sample, design[xp.asarray(kept)], weights)[0]
+    between = min(int(is_between[selected[selected < len(is_between)]].sum()), groups // 2)
+    inflation = (
+        max(rows, 1) / max(rows - len(selected), rows / 2, 1),
+        max(groups, 1) / max(groups - between, 1),
+    )
+    return replace(model, inflation=inflation)._regress(sample, design[xp.asarray(selected)], weights)[0]
 
 
 def _typical_lag(clusters: Clusters) -> float:

@@ -45,7 +45,7 @@ class Incomplete:
         self._start = Normal(mean, np.diag(np.where(variance > 1e-12, variance, 1e-6)))
 
     def fit(self, weights: Array, prior: int, check: Callable[[], None]) -> Normal:
-        """The maximum under whole-number weights, with `prior` more rows in which columns are unrelated."""
+        """Maximise the likelihood under whole weights, with `prior` more rows of unrelated columns."""
         xp, fit, first = self._xp, self._start, self._start.covariance
         unit = np.sqrt(np.diag(first))
         fixed = self._sums_of(self._complete, weights)
@@ -68,27 +68,27 @@ class Incomplete:
         return fit
 
     def draw(self, fit: Normal, generator: Any) -> Array:
-        """The rows, with their gaps drawn given their observed values."""
+        """Fill the rows' gaps with draws, given their observed values."""
         xp, filled = self._xp, self._design.copy()
         for batch, block, covariance in self._expected(fit):
             slots = batch.slots[batch.pattern]
             noise = generator.standard_normal((len(slots), 1, slots.shape[1]))
-            at = xp.arange(len(slots))[:, None], slots
-            block[at] = block[at] + (xp.linalg.cholesky(covariance)[batch.pattern] * noise).sum(axis=2)
+            gaps = xp.arange(len(slots))[:, None], slots
+            block[gaps] = block[gaps] + (xp.linalg.cholesky(covariance)[batch.pattern] * noise).sum(axis=2)
             filled[batch.rows] = block.astype("float32")
         return filled
 
     def _expected(self, fit: Normal) -> Iterator[tuple[_Batch, Array, Array]]:
-        """Each batch, its rows with conditional means in the gaps, and each pattern's covariance there."""
+        """Yield each batch, its rows with conditional means in the gaps, and each pattern's covariance."""
         xp, precision = self._xp, np.linalg.inv(fit.covariance)
         mean, precision = xp.asarray(fit.mean), xp.asarray((precision + precision.T) / 2)
         for batch in self._batches:
             covariance = xp.linalg.inv(precision[batch.slots[:, :, None], batch.slots[:, None, :]])
-            at = xp.arange(len(batch.rows))[:, None], batch.slots[batch.pattern]
+            gaps = xp.arange(len(batch.rows))[:, None], batch.slots[batch.pattern]
             centred = self._design[batch.rows] - mean
-            centred[at] = 0
-            pull = (centred @ precision)[at]
-            centred[at] = -(covariance[batch.pattern] * pull[:, None, :]).sum(axis=2)
+            centred[gaps] = 0
+            pull = (centred @ precision)[gaps]
+            centred[gaps] = -(covariance[batch.pattern] * pull[:, None, :]).sum(axis=2)
             yield batch, centred + mean, covariance
 
     def _sums_of(self, rows: Array, weights: Array) -> np.ndarray:
@@ -98,7 +98,7 @@ class Incomplete:
         return total
 
     def _sums(self, block: Array, weights: Array) -> np.ndarray:
-        """Weighted sums of products of [1, block]."""
+        """Sum the weighted products of [1, block]."""
         rows = self._xp.concatenate([self._xp.ones((len(block), 1)), block.astype("float64")], axis=1)
         return to_host((rows * weights[:, None]).T @ rows)
 

@@ -66,7 +66,7 @@ class OutcomeModel:
     others
         Further columns, which are added as main effects. Without those, a column that affects both the
         outcome and the gaps would bias the result.
-    hidden
+    outcome_indices
         The columns that hold the outcome or are computed from it, which a proposal must not see.
     sweeps
         The sweeps in an iteration.
@@ -77,7 +77,7 @@ class OutcomeModel:
     columns: list[ModelColumn]
     others: list[ModelColumn]
     derived: dict[Hashable, str]
-    hidden: list[int]
+    outcome_indices: list[int]
     sweeps: int
 
     @cached_property

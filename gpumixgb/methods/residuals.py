@@ -149,11 +149,11 @@ class ResidualModel:
     def memories(self, fit: RowFit) -> list[Memory]:
         return [
             Memory(
-                model.covariance.levels(*given),
+                model.covariance.levels(*arguments),
                 fit.clusters.grouping.sizes,
                 model.by_means(fit.values, fit.clusters),
             )
-            for model, _, given in self._split(fit, None)
+            for model, _, arguments in self._split(fit, None)
         ]
 
     def draw_predictions(self, fit: RowFit, memories: Sequence[Memory] | None, generator: Any) -> Array:

@@ -14,6 +14,7 @@ from scipy.linalg import block_diag
 
 from gpumixgb.device import Array, namespace, special, to_host
 from gpumixgb.models.matrix import DesignMatrix
+from gpumixgb.models.ridge import solve_normal_equations
 from gpumixgb.models.whitening import Coordinates
 
 LEVELLED = ("ordinal", "multinomial")
@@ -122,7 +123,7 @@ class Ordinal(_Levels):
         below = self._totals.cumsum()[:-1]
         logits = np.log(below / (self._totals.sum() - below))
         level = self._xp.full(len(self._y), -logits[0]) - self._offset
-        slopes = np.linalg.solve(self._z.gram(self._weights), self._z.sums(level * self._weights))
+        slopes = solve_normal_equations(self._z.gram(self._weights), self._z.sums(level * self._weights), 0.0)
         return np.r_[slopes, logits[1:] - logits[0]]
 
     def derivatives(self, theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:

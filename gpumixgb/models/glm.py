@@ -6,6 +6,7 @@ import numpy as np
 
 from gpumixgb.device import Array, namespace
 from gpumixgb.models.matrix import DesignMatrix
+from gpumixgb.models.ridge import solve_normal_equations
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Glm:
         sums = self.z.sums(link - self.offset)
         if not self.z.entries:
             return sums / len(self.y)
-        return np.linalg.solve(self.z.gram(), sums)  # Sparse columns are not orthogonal.
+        return solve_normal_equations(self.z.gram(), sums, 0.0)  # Sparse columns are not orthogonal.
 
     def derivatives(self, theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         value, residual, variance = self._rows(theta)

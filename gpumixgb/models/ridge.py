@@ -58,7 +58,7 @@ class Moments:
         return Moments(self.used[kept], self.mean[kept], self.sd[kept], self.correlation[np.ix_(kept, kept)])
 
     def coefficients(self, intercept: np.ndarray, slopes: np.ndarray, width: int) -> np.ndarray:
-        """Coefficients of [1, columns], from those of the standardised columns."""
+        """Compute the coefficients of [1, columns] from those of the standardised columns."""
         raw = np.zeros((width + 1, slopes.shape[1]))
         raw[self.used + 1] = slopes / self.sd[:, None]
         raw[0] = intercept - self.mean @ raw[self.used + 1]
@@ -105,7 +105,7 @@ def _ridges(correlation: np.ndarray, cross: np.ndarray) -> Iterator[_Candidate]:
 
 
 def _forward(correlation: np.ndarray, cross: np.ndarray) -> Iterator[_Candidate]:
-    """Least-squares fits on 1, 2, ... columns, each adding the column that explains most."""
+    """Fit least squares on 1, 2, ... columns, each time adding the column that explains most."""
     chosen: list[int] = []
     left, unexplained = cross, np.diag(correlation)
     for _ in range(_SELECTED):

@@ -12,6 +12,7 @@ from scipy.linalg import lapack, solve_triangular
 from gpumixgb.device import Array, namespace, on_gpu, to_host
 from gpumixgb.errors import ModelError
 from gpumixgb.models.matrix import DesignMatrix, Entries
+from gpumixgb.models.ridge import solve_normal_equations
 
 _GRAM_CONDITION = 1e8  # Up to here the Gram matrix is accurate enough. Beyond it, QR is needed.
 _UNEXPLAINED = 1e-7  # A column is collinear when the earlier ones leave less than this share of its spread,
@@ -66,7 +67,7 @@ def whiten(x: DesignMatrix, terms: Sequence[str], ridge: float = 0.0) -> tuple[D
     back[np.ix_(dense, dense)], forth[np.ix_(dense, dense)] = inner.back, inner.forth
     spread[dense], gram = inner.spread(), gram / np.outer(scale, scale)
     if (j := first_dependent(gram, _LEAST_EIGENVALUE)) is not None:
-        shares = back[:j, : j + 1] @ np.r_[np.linalg.solve(gram[:j, :j], gram[:j, j]), -1.0]
+        shares = back[:j, : j + 1] @ np.r_[solve_normal_equations(gram[:j, :j], gram[:j, j], 0.0), -1.0]
         raise _collinear(terms, j, shares * np.linalg.norm(forth[:, :j], axis=0))
     entries = [Entries(columns, values / xp.asarray(scale)[columns]) for columns, values in x.entries]
     return replace(z, entries=entries), Coordinates(terms, back, forth, np.zeros((k, k)), lambda: spread)

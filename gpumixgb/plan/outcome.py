@@ -65,10 +65,10 @@ def outcome_model(
     behind = {*design.outcome_columns}
     behind |= {source for name in behind & derived.keys() for source in derived[name].columns}
     behind |= {name for name, variable in derived.items() if behind.intersection(variable.columns)}
-    hidden = sorted(index_of[name] for name in behind & index_of.keys())
-    skipped = {*hidden, *(column.index for column in columns), *map(index_of.get, derived)}
-    others = _other_columns(matrix, skipped, hidden, names, min(rows // _ROWS_PER_OTHER, _MOST_OTHERS))
-    return OutcomeModel(choice.formula, choice.family, columns, others, followed, hidden, choice.sweeps)
+    outcome = sorted(index_of[name] for name in behind & index_of.keys())
+    skipped = {*outcome, *(column.index for column in columns), *map(index_of.get, derived)}
+    others = _other_columns(matrix, skipped, outcome, names, min(rows // _ROWS_PER_OTHER, _MOST_OTHERS))
+    return OutcomeModel(choice.formula, choice.family, columns, others, followed, outcome, choice.sweeps)
 
 
 def _followed(

@@ -86,9 +86,9 @@ class Sample:
         room = min(_MOST_TERMS, len(rows) // _ROWS_PER_TERM)
         if len(columns) > room and incomplete.any():  # Keep the terms that go most with an incomplete one.
             sums = terms @ terms[xp.asarray(np.flatnonzero(incomplete)[: room // 2])].T
-            kept = np.sort(np.argsort(-to_host(xp.abs(sums).max(axis=1)), kind="stable")[:room])
-            terms, known = terms[xp.asarray(kept)], known[xp.asarray(kept)]
-            columns, incomplete = columns[kept], incomplete[kept]
+            selected = np.sort(np.argsort(-to_host(xp.abs(sums).max(axis=1)), kind="stable")[:room])
+            terms, known = terms[xp.asarray(selected)], known[xp.asarray(selected)]
+            columns, incomplete = columns[selected], incomplete[selected]
         return cls(terms, known, columns, incomplete, features)
 
     def likeliest_outcome(self) -> int | None:

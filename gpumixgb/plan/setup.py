@@ -109,7 +109,7 @@ class Setup:
 
     def _take_clusters(self, options: Options) -> Options:
         """Settle `cluster` and `time`, and give the options that the rest of the setup goes by."""
-        self.roles, self._given = Roles(), options
+        self.roles, self._original_options = Roles(), options
         if not isinstance(options, PlainOptions):
             self.roles = find_roles(self.table, self.matrix, options, self.device)
         if self.roles.cluster is None:
@@ -193,7 +193,7 @@ class Setup:
             message = f"Passed through, neither filled nor used: {listed}."
             warnings.warn(message, PassedThroughWarning, stacklevel=4)
         with self.device.current():
-            for warning in warnings_of(self.table, self.roles, self._given, self.device):
+            for warning in warnings_of(self.table, self.roles, self._original_options, self.device):
                 warnings.warn(warning, stacklevel=4)
             for warning in doubts(self._everything, self.column, self.never_together):
                 warnings.warn(warning, stacklevel=4)

@@ -27,15 +27,15 @@ class Table(ABC):
 
     @abstractmethod
     def column(self, position: int, as_levels: bool = False, extra: pa.Array | None = None) -> Column:
-        """One column as numbers, with any `extra` values at its end."""
+        """Encode one column as numbers, with any `extra` values at its end."""
 
     @abstractmethod
     def arrow(self, position: int, rows: Array) -> pa.Array:
-        """These rows of a column, on the host."""
+        """Copy these rows of a column to the host."""
 
     @abstractmethod
     def build(self, changed: Mapping[int, Gather], rows: Array | None, lead: Mapping[str, Array]) -> Any:
-        """A new table of the user's kind.
+        """Make a new table of the user's kind.
 
         It has the `changed` columns and these `rows` of the others. With no `rows`, it has all rows
         and the index. The integer columns `lead` come first.
@@ -43,20 +43,20 @@ class Table(ABC):
 
     @abstractmethod
     def select(self, positions: Sequence[int]) -> "Table":
-        """These columns, in this order."""
+        """Keep these columns, in this order."""
 
     @abstractmethod
     def blank(self, gaps: Mapping[int, Array]) -> Any:
-        """A new table of the user's kind, with a gap wherever a column's mask in `gaps` is True."""
+        """Make a table of the user's kind, with a gap wherever a column's mask in `gaps` is True."""
 
     def without(self, positions: Sequence[int]) -> "Table":
-        return self.select([at for at in range(len(self.names)) if at not in positions])
+        return self.select([other for other in range(len(self.names)) if other not in positions])
 
     def check_index(self, other: Any, what: str) -> None:  # noqa: B027  (only frames have an index)
         """Refuse a frame or series whose rows are labelled otherwise than the table's."""
 
     def positions(self, names: Any, option: str) -> set[int]:
-        """Where the named columns are. One name may stand alone."""
+        """Find the named columns. One name may stand alone."""
         if names is None:
             return set()
         if (
@@ -68,8 +68,8 @@ class Table(ABC):
         return {self.position(name, option) for name in names}
 
     def position(self, name: Hashable, option: str) -> int:
-        """Where the column with this name is. `option` is the argument that named it."""
-        found = [position for position, own in enumerate(self.names) if own is name or own == name]
+        """Find the column with this name. `option` is the argument that named it."""
+        found = [position for position, other in enumerate(self.names) if other is name or other == name]
         if len(found) > 1:
             raise InputError(f"`{option}` names {name!r}, which {len(found)} columns share. Rename them.")
         if not found:

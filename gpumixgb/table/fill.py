@@ -25,12 +25,12 @@ class Fill:
 
     @classmethod
     def of(cls, missing: Array, cells: Array) -> "Fill":
-        """Floats are new values, and whole numbers are donors."""
+        """Make a fill from cells: floats are new values, and whole numbers are donors."""
         return cls(missing, values=cells) if cells.dtype.kind == "f" else cls(missing, donors=cells)
 
     @classmethod
     def joined(cls, fills: Sequence["Fill"]) -> "Fill":
-        """One fill for the rows of several, in ascending order."""
+        """Join several fills into one, with its rows in ascending order."""
         if len(fills) == 1:
             return fills[0]
         xp = namespace(fills[0].missing)
@@ -45,7 +45,7 @@ class Fill:
         return self.values if self.donors is None else self.donors
 
     def within(self, rows: Array) -> "Fill":
-        """This fill of a group, in the table of which the group is these rows."""
+        """Renumber a group's fill for the whole table, in which the group has these rows."""
         return Fill(rows[self.missing], None if self.donors is None else rows[self.donors], self.values)
 
     def only(self, shown: Array) -> "Fill":
@@ -68,7 +68,7 @@ class Fill:
         return Fill(device.asarray(self.missing), donors, values, self.extra)
 
     def gather(self, imputations: slice, n_rows: int) -> Gather:
-        """How to make these imputations of the column, one after the other."""
+        """List the rows to gather for these imputations of the column, one after the other."""
         xp, extra = namespace(self.missing), self.extra
         if self.donors is not None:
             sources = self.donors[imputations]

@@ -42,7 +42,7 @@ class Feature:
     origin: int = 0
 
     def cells(self, values: Array) -> Array:
-        """The cells for values from elsewhere, counted from `origin`. Wild ones stop short of overflow."""
+        """Turn outside values, counted from `origin`, into cells. Extreme ones stop short of overflow."""
         return namespace(values).clip((values - self.centre) / self.scale, -_FARTHEST, _FARTHEST)
 
 
@@ -102,7 +102,7 @@ def gather(values: Array, rows: Array, columns: Sequence[int], out: Array | None
 
 
 def why_unusable(column: Column) -> str | None:
-    """The reason, if there is one, that the column can be neither filled nor used."""
+    """Say why the column can be neither filled nor used, if that is so."""
     if column.kind is Kind.OPAQUE:
         return "nested or of an unsupported type"
     xp = namespace(column.values)
@@ -130,7 +130,7 @@ def _feature(column: Column, position: int, device: Device) -> tuple[Feature, Ar
 
 
 def _dense_codes(counts: Array) -> tuple[Array, int]:
-    """Each level's code in the matrix, and the number of codes."""
+    """Give each level its code in the matrix, and count the codes."""
     xp = namespace(counts)
     used = int(xp.count_nonzero(counts))
     if used <= 2:
@@ -141,7 +141,7 @@ def _dense_codes(counts: Array) -> tuple[Array, int]:
 
 
 def _centre_and_scale(name: Hashable, seen: Array) -> tuple[float, float]:
-    """A typical value and the spread around it: float32 then loses nothing to an offset or a unit."""
+    """Find a typical value and the spread around it, so that float32 loses nothing to an offset or a unit."""
     xp = namespace(seen)
     sample = xp.sort(seen[:: len(seen) // 1024 + 1])
     low, centre, high = to_host(xp.stack([seen.min(), sample[len(sample) // 2], seen.max()])).tolist()

@@ -133,7 +133,7 @@ def carry_known_values(
     fitted: Iterable[FittedClusters],
     new: Conformed,
     ids: dict[Hashable, NewIds],
-    barred: Collection[Hashable],
+    excluded: Collection[Hashable],
 ) -> dict[int, tuple[Array, Array]]:
     """Copy a constant column's value from a new row to the others of its group, before anything is drawn.
 
@@ -142,7 +142,7 @@ def carry_known_values(
     xp, carried = namespace(new.values), {}
     for index, name in {pair for each in fitted for pair in each.constant.items()}:
         column, grouping = new.columns[index], ids[name].grouping
-        if column.name not in barred and index not in carried:
+        if column.name not in excluded and index not in carried:
             sources = grouping.known_rows(xp.where(new.gaps[index], xp.nan, 0))[grouping.codes]
             rows = xp.flatnonzero(new.gaps[index] & (sources >= 0))
             carried[index] = rows, (sources := sources[rows])

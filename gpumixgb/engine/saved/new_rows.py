@@ -51,7 +51,7 @@ def fill_new_rows(model: FittedModel, table: Table, device: Device, m: int) -> F
         warnings.warn(message, PassedThroughWarning, stacklevel=4)
     names = {each.name for fitted in model.clusters.values() for each in fitted.ids.values()}
     ids = {name: NewIds(table, new.position(name), device) for name in names}
-    carried = carry_known_values(model.clusters.values(), new, ids, barred=model.where)
+    carried = carry_known_values(model.clusters.values(), new, ids, excluded=model.where)
     relations = _relations(model, new)
     to_fill = {
         index: new.gaps[index] & (features[index].name not in model.findings.hidden)

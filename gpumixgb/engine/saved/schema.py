@@ -93,7 +93,10 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "predictor draw": (PredictorDraw, _keys("index proposal outcome parameters candidates")),
     "outcome draw": (OutcomeDraw, _keys("name outcome parameters bands donors keys")),
     "proposal": (Proposal, _keys("model residuals edges log_spread grid low high")),
-    "outcome model": (OutcomeModel, _keys("formula family columns others derived hidden sweeps")),
+    "outcome model": (
+        OutcomeModel,
+        _keys("formula family columns others derived sweeps", hidden="outcome_indices"),
+    ),
     "model column": (
         ModelColumn,
         _keys("index name kind sample labels origin centre scale edges listed lowest decimals"),
