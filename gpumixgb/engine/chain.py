@@ -13,7 +13,6 @@ from gpumixgb.engine.record import ChainRecorder
 from gpumixgb.engine.related import RelatedColumns
 from gpumixgb.methods.base import Method, Sampler, Step
 from gpumixgb.methods.column import Draw, Target
-from gpumixgb.methods.constant import keep_constant
 from gpumixgb.methods.marginal import MarginalFill
 from gpumixgb.methods.streams import Purpose, Streams
 from gpumixgb.plan.relations import Relations
@@ -93,8 +92,7 @@ class Chain:
         for turn, target in enumerate(self.job.targets):
             self.job.check()
             step = self.step(iteration, sweep, turn)
-            sampler = method.fit(step)
-            self._write([(target, keep_constant(sampler, target, self.related.draw(sampler, step, shifts)))])
+            self._write([(target, self.related.draw(method.fit(step), step, shifts))])
             self._write(self.related.constrain(target))
             if advance:
                 advance()

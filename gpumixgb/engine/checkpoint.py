@@ -164,7 +164,9 @@ def _could_be_saved(state: State, setup: Setup, part: Part) -> bool:
         if cells.shape != part.rules[index].missing.shape:
             return False
         if cells.dtype.kind == "f":
-            valid = part.matrix.features[index].floating and np.isfinite(cells).all()
+            limits = part.rules[index].limits
+            takes_values = part.matrix.features[index].floating or bool(limits and limits.grid)
+            valid = takes_values and np.isfinite(cells).all()
         else:
             valid = cells.dtype.kind == "i" and cells.min() >= 0 and cells.max() < len(values)
             valid = valid and not setup.device.xp.isnan(values[:, index][setup.device.asarray(cells)]).any()

@@ -6,8 +6,11 @@ from dataclasses import replace
 from gpumixgb.device import Array, namespace
 from gpumixgb.methods.base import Sampler, Step
 from gpumixgb.methods.column import Draw, Target, runs
+from gpumixgb.methods.constant import GroupSampler
+from gpumixgb.methods.grouping import Grouping
 from gpumixgb.methods.rules import Limits
 from gpumixgb.methods.streams import draw_classes
+from gpumixgb.plan.derived import Derived
 from gpumixgb.plan.equations import Source, solve
 from gpumixgb.plan.expressions import evaluate
 from gpumixgb.plan.relations import Relations
@@ -33,6 +36,8 @@ class RelatedColumns:
         self._exact = {k: each.copy() if k in self._named else each for k, each in relations.values.items()}
         self._donors = {k: relations.of_donors(k, target.observed) for k, target in self._named.items()}
         self._draws: dict[Hashable, Draw] = {}
+        # The columns that are constant within groups: the groups, and which rows' groups have no value.
+        self._constant: dict[Hashable, tuple[Grouping, Array]] = {}
         # New rows begin from stored samplers, in the second iteration.
         self._first_sweep = int(relations.donor_values is not None), 0
         self._answers = relations.answers()
@@ -85,6 +90,18 @@ class RelatedColumns:
 
     def draw(self, sampler: Sampler, step: Step, shifts: bool = True) -> Draw:
         """Draw a step's target within its limits, and in agreement with the answers to its follow-ups."""
+        target, name = step.target, step.target.feature.name
+        if not isinstance(sampler, GroupSampler) or (target.limits is None and name not in self._named):
+            return self._draw_rows(sampler, step, shifts)
+        assert sampler.grouping is not None
+        self._constant[name] = sampler.grouping, sampler.known[sampler.grouping.codes] < 0
+        has_answer = self._xp.zeros(len(target.missing), dtype=bool)
+        for condition, answered in self._answers.values():
+            if name in condition.columns:
+                has_answer |= answered[target.missing]
+        return sampler.keep_constant(target, self._draw_rows(sampler, step, shifts), has_answer)
+
+    def _draw_rows(self, sampler: Sampler, step: Step, shifts: bool) -> Draw:
         target, generator, xp = step.target, step.generator, self._xp
         is_related, is_first_sweep = (
             target.feature.name in self._named,
@@ -156,11 +173,14 @@ class RelatedColumns:
         for text, (condition, answered) in self._answers.items():
             if name in condition.columns:
                 cells = {column: values[column][target.missing] for column in condition.columns}
-                answered, share = answered[target.missing], self._relations.findings.answered_shares.get(text)
-                if share is None:
+                if (share := self._relations.findings.answered_shares.get(text)) is None:
                     met = evaluate(condition, cells | {name: self._exact_of(target, first)}) == 1
-                    share = answered.sum() / xp.maximum(met.sum(), 1)
-                tests.append((condition, cells, answered, share))
+                    counted = answered[target.missing]
+                    if name in self._constant:
+                        units = self._units(name, self._constant[name][0], answered)[target.missing]
+                        met, counted = met & units, counted & units
+                    share = counted.sum() / xp.maximum(met.sum(), 1)
+                tests.append((condition, cells, answered[target.missing], share))
 
         def test(exact: Array, places: Array) -> Array:
             chance = xp.ones(())
@@ -171,6 +191,11 @@ class RelatedColumns:
             return chance
 
         return test if tests else None
+
+    def _units(self, gate: Hashable, grouping: Grouping, answered: Array) -> Array:
+        """Mark one row of each group that lacks a constant gate: one with an answer, if it has any."""
+        is_first = grouping.first_rows(answered)[grouping.codes] == self._xp.arange(len(answered))
+        return is_first & (grouping.known_rows(self._relations.values[gate]) < 0)[grouping.codes]
 
     def _fallback(self, step: Step, test: Test, rejected: Array, draw: Draw, limits: Limits | None) -> Draw:
         """Draw random donors that pass the test, for rows whose model may never propose one."""
@@ -200,8 +225,24 @@ class RelatedColumns:
         values = self._exact | {name: self._exact[name].copy() for name in targets}
         free = {name: xp.isnan(self._relations.values[name]) for name in targets}
         bounds = {name: self._bounds(each) for name, each in targets.items()}
+        constant = {name: each for name, each in self._constant.items() if name in targets}
+        for name, (_, is_unknown) in constant.items():
+            free[name] &= is_unknown
+
+        def solved(derived: Derived, rows: Array, totals: Array) -> dict[Hashable, Array]:
+            grids = self._relations.findings.grids
+            sources = {
+                name: Source(
+                    free[name][rows], grids[name], targets[name].feature.scale, *bounds[name][:, rows]
+                )
+                for name in derived.variable.columns
+                if name in targets
+            }
+            drawn = {name: values[name][rows] for name in derived.variable.columns}
+            return solve(derived.variable, totals, drawn, sources)
+
         # What one equation determines is settled first, and what has moved for one moves for no other.
-        for stage in ["lone"] * min(len(self._equations) - 1, 3) + ["observed", "floor"]:
+        for stage in ["lone"] * min(len(self._equations) - 1 + bool(constant), 3) + ["observed", "floor"]:
             for derived, rows in self._equations:
                 names = [name for name in derived.variable.columns if name in targets]
                 totals, unknowns = values[derived.name][rows], sum(free[name][rows] * 1 for name in names)
@@ -213,15 +254,14 @@ class RelatedColumns:
                 rows, totals = rows[is_due], totals[is_due]
                 if not len(rows) or not names:
                     continue
-                grids = self._relations.findings.grids
-                sources = {
-                    name: Source(
-                        free[name][rows], grids[name], targets[name].feature.scale, *bounds[name][:, rows]
-                    )
-                    for name in names
-                }
-                drawn = {name: values[name][rows] for name in derived.variable.columns}
-                for name, cells in solve(derived.variable, totals, drawn, sources).items():
+                # One row settles a constant source for its group, and the other sources make up for that.
+                for name in (name for name in names if name in constant):
+                    grouping, cells = constant[name][0], xp.full(len(self._values), xp.nan)
+                    cells[rows] = xp.where(free[name][rows], solved(derived, rows, totals)[name], xp.nan)
+                    first = grouping.known_rows(cells)[grouping.codes]
+                    values[name] = xp.where(first < 0, values[name], cells[first])
+                    free[name] &= first < 0
+                for name, cells in solved(derived, rows, totals).items():
                     values[name][rows], free[name][rows] = cells, False
         return [(each, self._moved(each, values[name][each.missing])) for name, each in targets.items()]
 
@@ -242,11 +282,16 @@ class RelatedColumns:
             return draw._replace(donors=xp.minimum(xp.searchsorted(donors, exact), len(donors) - 1))
         return target.from_exact(exact)._replace(error=draw.error)
 
-    def answer_counts(self) -> Iterator[tuple[str, int, int]]:
-        """Count, for each condition, the rows that lack a gate and now meet it, and those with answers."""
+    def answer_counts(self, constant: Mapping[Hashable, Grouping]) -> Iterator[tuple[str, int, int]]:
+        """Count, for each condition, the rows that lack a gate and now meet it, and those with answers.
+
+        A gate that is `constant` within groups counts once for each.
+        """
         for text, (condition, answered) in self._answers.items():
             was_unknown = self._xp.isnan(evaluate(condition, self._relations.values))
             met = was_unknown & (evaluate(condition, self._exact) == 1)
+            for gate in [name for name in condition.columns if name in constant][:1]:
+                met &= self._units(gate, constant[gate], answered)
             yield text, int(met.sum()), int((met & answered).sum())
 
 

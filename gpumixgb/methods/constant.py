@@ -59,19 +59,18 @@ class GroupSampler:
             donors[unknown] = self.donors[draw.donors]
         return Draw(donors=donors[self.grouping.codes[rows]])
 
+    def keep_constant(self, target: Target, draw: Draw, preferred: Array) -> Draw:
+        """Undo what rules, which go row by row, did to the column's known values and to its constancy.
 
-def keep_constant(sampler: Sampler, target: Target, draw: Draw) -> Draw:
-    """Undo what limits, which go row by row, did to a constant column's known values and to its constancy."""
-    if not isinstance(sampler, GroupSampler) or sampler.grouping is None or target.limits is None:
-        return draw
-    xp, codes = namespace(target.missing), sampler.grouping.codes[target.missing]
-    known, first = (
-        sampler.known[codes],
-        Grouping(codes, sampler.grouping.count).known_rows(xp.zeros(len(codes))),
-    )
-    if draw.exact is None:
-        return Draw(donors=xp.where(known < 0, draw.required_donors()[first[codes]], known))
-    return target.from_exact(xp.where(known < 0, draw.exact[first[codes]], target.limits.exact[known]))
+        A group with no known value takes the draw of its first row, or of its first `preferred` one.
+        """
+        assert self.grouping is not None
+        xp, codes = namespace(target.missing), self.grouping.codes[target.missing]
+        known, first = self.known[codes], Grouping(codes, self.grouping.count).first_rows(preferred)[codes]
+        if draw.exact is None:
+            return Draw(donors=xp.where(known < 0, draw.donors[first], known))
+        assert target.limits is not None
+        return target.from_exact(xp.where(known < 0, draw.exact[first], target.limits.exact[known]))
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,13 @@ class Grouping:
         xp.minimum.at(first, self.codes[rows], rows.astype("int32"))
         return xp.where(first < len(column), first, -1)
 
+    def first_rows(self, preferred: Array) -> Array:
+        """Find each group's first `preferred` row, or else its first row. An empty group gets -1."""
+        xp = namespace(self.codes)
+        zeros = xp.zeros(len(self.codes))
+        best = self.known_rows(xp.where(preferred, zeros, xp.nan))
+        return xp.where(best < 0, self.known_rows(zeros), best)
+
     def chance_of_constancy(self, column: Array) -> float | None:
         """Give the log-chance that unrelated values agree within all groups, or None if these do not."""
         xp, rows = namespace(column), self.known_rows(column)

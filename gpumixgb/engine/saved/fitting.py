@@ -16,6 +16,7 @@ from gpumixgb.engine.saved.fitted import ColumnModels, DonorValues, FittedModel
 from gpumixgb.engine.unbatch import unbatch
 from gpumixgb.errors import InputError
 from gpumixgb.methods.base import Sampler
+from gpumixgb.methods.constant import GroupSampler
 from gpumixgb.methods.registry import make_method
 from gpumixgb.options import MethodKind, Options, resolve
 from gpumixgb.plan.dependence import twins
@@ -190,10 +191,16 @@ class ModelFitter:
             def task(number: int) -> None:
                 chain = completed(number)
                 fitter = method.for_chain(chain.streams)
-                for text, met, answered in () if number else chain.related.answer_counts():
-                    self._answers.setdefault(text, []).append((met, answered))
                 first[number] = chain.first_samplers(fitter)
                 samplers[number] = [fitter.fit(step) for step in chain.steps(iteration)]
+                if not number and part.relations.conditions:
+                    constant = {
+                        target.feature.name: part.clusters.by_id(sampler.second_id)
+                        for target, sampler in zip(job.targets, samplers[0], strict=True)
+                        if part.clusters and isinstance(sampler, GroupSampler)
+                    }
+                    for text, met, answered in chain.related.answer_counts(constant):
+                        self._answers.setdefault(text, []).append((met, answered))
 
             method = make_method(context, setup.outcome)
             with setup.device.worker():
