@@ -68,6 +68,7 @@ class GroupSampler:
         xp, codes = namespace(target.missing), self.grouping.codes[target.missing]
         known, first = self.known[codes], Grouping(codes, self.grouping.count).first_rows(preferred)[codes]
         if draw.exact is None:
+            assert draw.donors is not None
             return Draw(donors=xp.where(known < 0, draw.donors[first], known))
         assert target.limits is not None
         return target.from_exact(xp.where(known < 0, draw.exact[first], target.limits.exact[known]))
