@@ -1,6 +1,7 @@
 """`gpumixgb impute` and `example`, from file to file."""
 
 import csv
+import re
 import subprocess
 import sys
 from decimal import Decimal
@@ -69,7 +70,10 @@ def test_every_observed_spelling_survives(awkward, tmp_path, device, name, optio
         own = [row[position] for row in before]
         completed = [row[position + 2] for row in after]
         assert all(new and old in ("", new) for old, new in zip(own * 2, completed, strict=True))
-        assert options or set(completed) <= set(own)
+        if header[position] == "stamp":  # Other columns determine it, so it gets new values.
+            assert all(re.fullmatch(r"2024-03-01T\d\d:\d\d:\d\d\+02:00", cell) for cell in completed)
+        else:
+            assert options or set(completed) <= set(own)
 
 
 def test_text_to_parquet_is_typed(awkward, tmp_path):

@@ -76,7 +76,7 @@ def test_one_row_in_any_order_keeps_its_spelling_and_gets_a_donors_value(model, 
     assert len(rows) == 2
     for cells in rows:
         made = dict(zip(row, cells[2:], strict=True))
-        assert made[name] in (["3"] if name == "twice" else TRAIN[name])
+        assert made[name] in {"twice": ["3"], "x": ["1.5"]}.get(name, TRAIN[name])  # twice = 2 x
         assert made | {name: gap} == row
 
 
@@ -95,7 +95,8 @@ def test_every_format_gets_the_same_exact_values(model, tmp_path, suffix, others
     assert float(made["twice"]) == 2 * float(made["x"])
     for name in list(TRAIN)[2:-1]:
         assert str(made[name]).lower() in map(str.lower, TRAIN[name])
-    assert float(made["x"]) in map(float, TRAIN["x"])
+    # As a source of a derived column, x gets a new value, which has passed through 32 bits.
+    assert min(abs(float(made["x"]) - float(x)) for x in TRAIN["x"]) < 1e-6
 
 
 @pytest.mark.parametrize("rows", [[], [ROW.values()], [[""] * 11]], ids=["no row", "one row", "empty row"])

@@ -100,7 +100,10 @@ class Rows:
 
     def _filled(self, option: str, values: Array) -> Array:
         if count := int(self._among(~namespace(values).isfinite(values)).sum(axis=1).max()):
-            raise ModelError(f"{option}= is missing or infinite in {count:,} row(s). Fill those gaps first.")
+            other = ", or join a condition with `and` that is false in those rows" * (option == "subset")
+            raise ModelError(
+                f"{option}= is missing or infinite in {count:,} row(s). Fill those gaps first{other}."
+            )
         return values
 
     def _subset(self, argument: Any) -> Array:

@@ -22,7 +22,9 @@ def describe(
     by: Annotated[str | None, option("The column of groups.", "NAME")] = None,
     columns: Annotated[list[str] | None, names("The columns to describe. Default: all that can be.")] = None,
     weights: Annotated[str | None, option("The column of sampling weights.", "NAME")] = None,
-    cluster: Annotated[str | None, option("The column of clusters, for the intervals.", "NAME")] = None,
+    cluster: Annotated[
+        str | None, option("The column of clusters, for the intervals. Default: auto.", "NAME|none")
+    ] = None,
     assign: Assign = None,
     categorical: shared.Categorical = None,
     output: Annotated[

@@ -10,7 +10,7 @@ import typer
 import gpumixgb as gm
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import note, plain_messages, show_rows
-from gpumixgb.cli.options import each, given, names, option
+from gpumixgb.cli.options import given, option
 from gpumixgb.cli.reading import reading_options
 from gpumixgb.io.formats import Dialect
 from gpumixgb.options import INITIAL_FILLS
@@ -45,28 +45,14 @@ def impute(
     columns: shared.Columns = None,
     exclude: shared.Exclude = None,
     categorical: shared.Categorical = None,
-    predictors: Annotated[
-        list[str] | None, each("What may predict: 'a,b' for all columns, or 'y=a,b' for one.", "[NAME=]NAMES")
-    ] = None,
-    where: Annotated[
-        list[str] | None, each("Fill a column only where true: 'pay=age > 15'.", "NAME=TEST")
-    ] = None,
-    bounds: Annotated[
-        list[str] | None, each("Limit what is filled: age=18:99, end=start:2023-06-30.", "NAME=LOW:HIGH")
-    ] = None,
-    derived: Annotated[
-        list[str] | None, each("Compute a column's gaps: 'bmi=kg/m**2'.", "NAME=FORMULA")
-    ] = None,
-    by: Annotated[list[str] | None, names("Impute within the groups that these columns make.")] = None,
-    delta: Annotated[
-        list[str] | None, each("Add to what is filled: pay=-500, 'pay=-500 if age < 30'.", "NAME=AMOUNT")
-    ] = None,
-    cluster: Annotated[
-        str | None, option("The id that rows of one patient or school share. Default: auto.", "NAME|none")
-    ] = None,
-    time: Annotated[
-        str | None, option("The column that orders a cluster's rows. Default: auto.", "NAME|none")
-    ] = None,
+    predictors: shared.Predictors = None,
+    where: shared.Where = None,
+    bounds: shared.Bounds = None,
+    derived: shared.Derived = None,
+    by: shared.By = None,
+    delta: shared.Delta = None,
+    cluster: shared.Cluster = None,
+    time: shared.Time = None,
     bootstrap: Annotated[bool | None, option("Whether each imputation resamples the rows.")] = None,
     pmm_type: Annotated[PmmType | None, option("The type of predictive mean matching.")] = None,
     pmm_k: Annotated[int | None, option("The nearest donors to draw from.", "N")] = None,

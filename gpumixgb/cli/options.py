@@ -52,6 +52,22 @@ Exclude = Annotated[list[str] | None, names("Neither fill nor use these columns.
 Progress = Annotated[bool, option("Whether to draw a progress bar. Default: yes.")]
 Device = Annotated[str | None, option("auto (the default), cuda, cuda:N or cpu.", "DEVICE")]
 Categorical = Annotated[list[str] | None, names("Columns whose values are labels, not amounts.")]
+Predictors = Annotated[
+    list[str] | None, each("What may predict: 'a,b' for all columns, or 'y=a,b' for one.", "[NAME=]NAMES")
+]
+Where = Annotated[list[str] | None, each("Fill a column only where true: 'pay=age > 15'.", "NAME=TEST")]
+Bounds = Annotated[
+    list[str] | None, each("Limit what is filled: age=18:99, end=start:2023-06-30.", "NAME=LOW:HIGH")
+]
+Derived = Annotated[list[str] | None, each("Compute a column's gaps: 'bmi=kg/m**2'.", "NAME=FORMULA")]
+By = Annotated[list[str] | None, names("Impute within the groups that these columns make.")]
+Delta = Annotated[
+    list[str] | None, each("Add to what is filled: pay=-500, 'pay=-500 if age < 30'.", "NAME=AMOUNT")
+]
+Cluster = Annotated[
+    str | None, option("The id that rows of one patient or school share. Default: auto.", "NAME|none")
+]
+Time = Annotated[str | None, option("The column that orders a cluster's rows. Default: auto.", "NAME|none")]
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -30,7 +30,9 @@ def pool(
     weights: Annotated[
         str | None, option("The column of weights, which bring sandwich errors.", "NAME")
     ] = None,
-    cluster: Annotated[str | None, option("The column of clusters, for sandwich errors.", "NAME")] = None,
+    cluster: Annotated[
+        str | None, option("The column of clusters, for sandwich errors.", "NAME|none")
+    ] = None,
     strata: Annotated[str | None, option("The column of a survey's strata.", "NAME")] = None,
     robust: Annotated[
         bool | None,

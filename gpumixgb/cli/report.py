@@ -29,6 +29,14 @@ def report(
     columns: shared.Columns = None,
     exclude: shared.Exclude = None,
     categorical: shared.Categorical = None,
+    predictors: shared.Predictors = None,
+    where: shared.Where = None,
+    bounds: shared.Bounds = None,
+    derived: shared.Derived = None,
+    by: shared.By = None,
+    delta: shared.Delta = None,
+    cluster: shared.Cluster = None,
+    time: shared.Time = None,
     progress: shared.Progress = True,
     *,
     dialect: Dialect,
@@ -36,10 +44,12 @@ def report(
     """Write an HTML page on a file's gaps and their imputation.
 
     A file with gaps is imputed, as `impute` would with the same options and seed. A file with a column .imp
-    is taken as imputed already.
+    is taken as imputed already, and of those options takes only --cluster and --device.
     """
     options = given(m=m, maxit=maxit, seed=seed, device=device, method=method, analysis=analysis)
     options |= given(family=family, columns=columns, exclude=exclude, categorical=categorical)
+    options |= given(predictors=predictors, where=where, bounds=bounds, derived=derived, by=by, delta=delta)
+    options |= given(cluster=cluster, time=time)
     with plain_messages():
         from gpumixgb.diagnostics.page import check_page
         from gpumixgb.io.jobs import imputations_of

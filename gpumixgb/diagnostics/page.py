@@ -95,7 +95,8 @@ def _body(completed: Completed, columns: Sequence[Hashable]) -> Iterator[str]:
 
     described, table = _table_one(completed, disclosure)
     harmless = {*map(str, tables.names), *map(str, described["level"].dropna())}
-    formula = settings.get("outcome_model") or settings.get("analysis")
+    # A named model may have been set aside. Only a model file of release 0.1 has no record of that.
+    formula = settings.get("outcome_model", settings.get("analysis"))
     text, references = methods_paragraph(completed, gaps, formula and masked(formula, harmless))
     yield tag("h2", "Methods, for a paper")
     yield tag("p", text)
@@ -218,7 +219,7 @@ def _settings(completed: Completed, harmless: set[str]) -> Iterator[tuple[str, o
 def _setting(name: str, value: Any, harmless: set[str]) -> object:
     """Show a setting without what may be a value of the table, such as a bound or a condition."""
     if name in ("outcome_model", "analysis"):
-        return masked(value, harmless)
+        return masked(value, harmless) if value else "none"
     if name == "delta":
         return "; ".join(
             f"{column}: {shift if isinstance(shift, Real) else f'{list(shift.values())} in chosen rows'}"

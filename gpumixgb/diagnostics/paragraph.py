@@ -112,7 +112,8 @@ def _what_was_done(completed: Completed, gaps: Gaps, formula: str | None) -> Ite
     if formula:
         yield f"Imputations were drawn to be compatible with the model {formula} (Bartlett et al., 2015)."
     for option, sentence in _OPTIONS.items():
-        if settings.get(option) not in (None, [], {}):
+        # The long form does not say how its imputation treated the clusters that it holds.
+        if settings.get(option) not in (None, [], {}) and (option != "cluster" or "method" in settings):
             yield sentence.format(_listing(settings[option]))
     names = completed.completions.names
     if left := [

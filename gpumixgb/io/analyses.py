@@ -14,6 +14,7 @@ from gpumixgb.io.descriptives import assignments
 from gpumixgb.io.formats import Dialect
 from gpumixgb.io.jobs import long_imputations, read, read_long, write_frame
 from gpumixgb.io.output import check_output
+from gpumixgb.io.settings import in_library_terms
 from gpumixgb.io.source import as_categories, kind_of, listed
 
 if TYPE_CHECKING:
@@ -69,7 +70,9 @@ def pool_file(
         if pa.types.is_nested(table[name].type):
             raise InputError(f"Column {name!r} is nested, so it has no levels. Drop it from --categorical.")
         table = table.set_column(table.column_names.index(name), name, as_categories(table[name]))
-    imputations = long_imputations(path, dialect, table, device).assign(**expressions)
+    options = in_library_terms(options, table.column_names)
+    found = None if "cluster" in options else "auto"  # The model is checked against any that are found.
+    imputations = long_imputations(path, dialect, table, device, found).assign(**expressions)
     pooled = imputations.pool(formula, **options)
     result = pooled.table
     if exponentiate:

@@ -12,12 +12,17 @@ import pyarrow.compute as pc
 from gpumixgb.errors import InputError
 from gpumixgb.io.formats import Dialect
 from gpumixgb.io.source import cast
+from gpumixgb.io.spelling import spell
 
 log = logging.getLogger("gpumixgb")
 
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DAY_AND_CLOCK = r"^(?P<day>.*?)(?:[ T:,]+(?P<clock>\d\d?:\d\d.*))?$"
 _CLOCK = r"(?i)^(?P<sign>-?)(?P<h>\d{1,6}):(?P<m>[0-5]\d)(?::(?P<s>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?$"
+_CLOCK_AND_ZONE = (
+    r"(?i).*?(?P<mark>[ T:,]+)\d\d?:\d\d(?P<s>:\d\d)?(?:\.\d+)?"
+    r"(?P<half> ?[ap]m)?(?P<zone> ?(?:Z|[+-][\d:]+))?"
+)
 _DOUBTFUL = ["%" + f"{mark}%".join(order) for mark in "/-." for order in ("dmY", "mdY", "dmy", "mdy", "ymd")]
 _PLAIN = [
     "%" + f"{mark}%".join(order) for mark in (*" -/", "") for order in ("dbY", "dBY", "dby", "bY", "BY")
@@ -82,3 +87,26 @@ def _in_likely_century(times: pd.Series) -> pd.Series:
     last -= 100 * (last > date.today().year + 15)
     centuries = (last - times.dt.year) // 100
     return times.groupby(centuries).transform(lambda part: part + pd.DateOffset(years=100 * int(part.name)))
+
+
+def spell_like(values: pa.Array, example: str, form: str) -> pa.Array:
+    """Spell new dates as the observed cell `example` is. `form` is from `parse_dates`, or empty for ISO 8601.
+
+    R and pandas take a column's format from its first cell, and misread or refuse cells in another.
+    """
+    times = values.to_pandas(date_as_object=False)
+    if times.dt.nanosecond.any():
+        return spell(values)
+    form = form.removesuffix(" %H:%M:%S") or "%Y-%m-%d"
+    if not re.search("%[HI]", form):
+        if parts := re.fullmatch(_CLOCK_AND_ZONE, example):
+            times = times.dt.tz_convert(pd.Timestamp(example).tz) if times.dt.tz and parts["zone"] else times
+            fraction = ".%f" * bool(times.dt.microsecond.any())
+            seconds = ":%S" * bool(parts["s"] or fraction or times.dt.second.any())
+            half = re.sub("(?i)[ap]m", "%p", parts["half"] or "")
+            form += f"{parts['mark']}%{'I' if half else 'H'}:%M{seconds}{fraction}{half}{parts['zone'] or ''}"
+        elif times.dt.tz or (times != times.dt.normalize()).any():
+            form += " %H:%M:%S" + ".%f" * bool(times.dt.microsecond.any()) + "%z"
+    text = times.dt.strftime(form)
+    text = text.str.upper() if example.isupper() else text.str.lower() if example.islower() else text
+    return pa.array(text.to_numpy(object), pa.large_string())

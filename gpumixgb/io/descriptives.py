@@ -10,6 +10,7 @@ from gpumixgb.errors import InputError
 from gpumixgb.io.formats import Dialect
 from gpumixgb.io.jobs import long_imputations, read_long, write_frame
 from gpumixgb.io.output import check_output
+from gpumixgb.io.settings import in_library_terms
 from gpumixgb.io.source import as_categories, listed
 
 if TYPE_CHECKING:
@@ -52,7 +53,10 @@ def describe_file(
         table = table.set_column(table.column_names.index(name), name, as_categories(table[name]))
     named = listed(columns, [*table.column_names, *expressions])
     table = table.drop_columns([name for name in source.labels if name not in (*named, *options.values())])
-    imputations = long_imputations(path, dialect, table, device).assign(**expressions)
+    cluster = options.pop("cluster", "auto")
+    options |= in_library_terms({"cluster": cluster}, table.column_names)
+    found = "auto" if cluster == "auto" else None
+    imputations = long_imputations(path, dialect, table, device, found).assign(**expressions)
     described = imputations.describe(columns=named or None, **options)
     if output is not None:
         frame = described.assign(

@@ -17,6 +17,7 @@ from gpumixgb.atomic import replacing
 from gpumixgb.errors import InputError
 from gpumixgb.io import gpu
 from gpumixgb.io.cells import read_text
+from gpumixgb.io.clusters import with_clusters
 from gpumixgb.io.formats import LABELLED, SHEETS, TEXT, Dialect, Format, format_of
 from gpumixgb.io.labelled import read_labelled
 from gpumixgb.io.long import IMP, long_tables, refuse_long_names
@@ -169,10 +170,12 @@ def read_long(path: Path, dialect: Dialect, as_text: AsText) -> Source:
     return Source(empty, empty, empty, folder.labels)
 
 
-def long_imputations(path: Path, dialect: Dialect, table: pa.Table, device: str) -> "Imputations":
+def long_imputations(
+    path: Path, dialect: Dialect, table: pa.Table, device: str = "auto", cluster: str | None = "auto"
+) -> "Imputations":
     """Make imputations of what `read_long` gave, with the columns and categories that `table` has now."""
     if not path.is_dir():
-        return gm.Imputations.from_long(table, device)
+        return with_clusters(table, device, cluster)
     categorical = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
     return _folders().Folder.open(path, dialect).imputations(table.column_names, categorical, device)
 
@@ -201,9 +204,9 @@ def imputations_of(
         raise InputError(f"--plot names {unknown[0]!r}, but the columns are {names}.")
     if IMP.name not in names:
         return _impute(source.table, source.labels, dialect, options | {"progress": progress})[0], drawn
-    if unused := sorted(options.keys() - {"device"}):
+    if unused := sorted(options.keys() - {"device", "cluster"}):
         raise InputError(f"The file is imputed already, so --{unused[0]} has no effect. Drop it.")
-    return gm.Imputations.from_long(source.table, **options), drawn
+    return with_clusters(source.table, **in_library_terms(options, names)), drawn
 
 
 def _read_for(options: dict[str, Any], path: Path, dialect: Dialect) -> Source:

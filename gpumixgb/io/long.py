@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from gpumixgb.device import to_host
 from gpumixgb.errors import InputError
+from gpumixgb.io.dates import spell_like
 from gpumixgb.io.parquet import retyped
 from gpumixgb.io.spelling import spell
 from gpumixgb.table.arrow import take
@@ -70,10 +71,14 @@ def _with_new_values(
     column: pa.ChunkedArray, completed: pa.ChunkedArray, form: bytes | None
 ) -> pa.ChunkedArray:
     """Complete a column. Observed text keeps its spelling, and new dates take its format."""
-    if pa.types.is_large_string(column.type) and column.null_count < len(column):
-        dates = form and pa.array(completed.to_pandas(date_as_object=False).dt.strftime(form.decode()))
-        return pc.coalesce(column, spell(dates or completed))
-    return completed
+    if not pa.types.is_large_string(column.type) or column.null_count == len(column):
+        return completed
+    if not (pa.types.is_date(completed.type) or pa.types.is_timestamp(completed.type)):
+        return pc.coalesce(column, spell(completed))
+    is_new = pc.and_(column.is_null(), completed.is_valid()).combine_chunks()
+    example = column[pc.index(column.is_valid(), True).as_py()].as_py()
+    dates = spell_like(completed.filter(is_new).combine_chunks(), example, (form or b"").decode())
+    return pa.chunked_array([pc.replace_with_mask(column.combine_chunks(), is_new, dates)])
 
 
 def _like(column: pa.ChunkedArray, completed: pa.ChunkedArray) -> pa.ChunkedArray:

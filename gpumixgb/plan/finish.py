@@ -104,5 +104,9 @@ def _tidied(values: Array, derived: Derived) -> Array:
     xp = namespace(values)
     if not values.size or bool(xp.isnan(derived.column.values).all()):
         return values
-    snapped = Grid.of(derived.column).snap(values)
-    return xp.where(abs(snapped - values) <= 1e-9 * abs(values).clip(1e-3, None), snapped, values)
+    grid = Grid.of(derived.column)
+    snapped = grid.snap(values)
+    # Sources of 32 bits leave a larger error, which is still tiny beside the grid's step.
+    of_float32 = (1e-6 * xp.nan_to_num(abs(values)).max()).clip(None, 1e-3 * grid.spacing)
+    tolerance = xp.maximum(1e-9 * abs(values).clip(1e-3, None), of_float32)
+    return xp.where(abs(snapped - values) <= tolerance, snapped, values)
