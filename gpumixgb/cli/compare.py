@@ -8,7 +8,7 @@ import typer
 import gpumixgb as gm
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import plain_messages, show_rows
-from gpumixgb.cli.options import given, names, option
+from gpumixgb.cli.options import names, option, specified
 from gpumixgb.cli.reading import reading_options
 from gpumixgb.errors import InputError
 from gpumixgb.io.formats import Dialect
@@ -62,10 +62,11 @@ def compare(
         from gpumixgb.io.output import check_output
         from gpumixgb.io.source import listed
 
-        options = given(repeats=repeats, m=m, permutations=permutations, projections=projections)
-        options |= given(seed=seed, device=device, progress=progress)
+        options = specified(repeats=repeats, m=m, permutations=permutations, projections=projections)
+        options |= specified(seed=seed, device=device, progress=progress)
         options |= {
-            name: listed(values, []) for name, values in given(methods=methods, mechanisms=mechanisms).items()
+            name: listed(values, [])
+            for name, values in specified(methods=methods, mechanisms=mechanisms).items()
         }
         if rates:
             options["rates"] = [_number(rate) for rate in listed(rates, [])]
@@ -75,7 +76,7 @@ def compare(
             _check_plot(plot)
         source = read(file, dialect, lambda header: listed([*(categorical or []), *(exclude or [])], header))
         header = source.table.column_names
-        for name, values in given(columns=columns, categorical=categorical).items():
+        for name, values in specified(columns=columns, categorical=categorical).items():
             options[name] = listed(values, header)
         options["exclude"] = [*listed(exclude or [], header), *source.labels]
         refuse_codes(source.table, dialect, [*options["exclude"], *options.get("categorical", [])])

@@ -7,7 +7,7 @@ import typer
 
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import plain_messages
-from gpumixgb.cli.options import each, given, names, option
+from gpumixgb.cli.options import each, names, option, specified
 from gpumixgb.cli.reading import reading_options
 from gpumixgb.io.formats import Dialect
 
@@ -36,11 +36,11 @@ def describe(
     dialect: Dialect,
 ) -> None:
     """Print a Table 1: pooled means, SDs, medians and shares."""
-    options = given(by=by, columns=columns, weights=weights, cluster=cluster, assign=assign)
+    options = specified(by=by, columns=columns, weights=weights, cluster=cluster, assign=assign)
     with plain_messages():
         from gpumixgb.io.descriptives import describe_file
 
         table = describe_file(
-            file, output, dialect, **options | given(categorical=categorical, device=device)
+            file, output, dialect, **options | specified(categorical=categorical, device=device)
         )
     typer.echo(repr(table))

@@ -10,7 +10,7 @@ import typer
 import gpumixgb as gm
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import note, plain_messages, show_rows
-from gpumixgb.cli.options import given, option
+from gpumixgb.cli.options import option, specified
 from gpumixgb.cli.reading import reading_options
 from gpumixgb.io.formats import Dialect
 from gpumixgb.options import INITIAL_FILLS
@@ -81,13 +81,15 @@ def impute(
 
     A folder of Parquet files may be larger than memory. It is imputed in blocks, and its output is a folder.
     """
-    options = given(m=m, maxit=maxit, seed=seed, device=device, method=method, progress=progress)
-    options |= given(analysis=analysis, family=family, columns=columns, exclude=exclude)
-    options |= given(categorical=categorical, bootstrap=bootstrap, pmm_k=pmm_k, pmm_link=pmm_link)
-    options |= given(initial=initial, nrounds=_rounds(nrounds), xgb_params=_json_object(xgb_params))
-    options |= given(predictors=predictors, where=where, bounds=bounds, derived=derived, by=by, delta=delta)
-    options |= given(cluster=cluster, time=time)
-    options |= given(checkpoint=checkpoint, scheduler=scheduler, gpus=gpus, block_rows=block_rows)
+    options = specified(m=m, maxit=maxit, seed=seed, device=device, method=method, progress=progress)
+    options |= specified(analysis=analysis, family=family, columns=columns, exclude=exclude)
+    options |= specified(categorical=categorical, bootstrap=bootstrap, pmm_k=pmm_k, pmm_link=pmm_link)
+    options |= specified(initial=initial, nrounds=_rounds(nrounds), xgb_params=_json_object(xgb_params))
+    options |= specified(
+        predictors=predictors, where=where, bounds=bounds, derived=derived, by=by, delta=delta
+    )
+    options |= specified(cluster=cluster, time=time)
+    options |= specified(checkpoint=checkpoint, scheduler=scheduler, gpus=gpus, block_rows=block_rows)
     if pmm_type is not None:
         options["pmm_type"] = None if pmm_type is PmmType.NONE else int(pmm_type.value)
     with plain_messages():

@@ -70,6 +70,6 @@ Cluster = Annotated[
 Time = Annotated[str | None, option("The column that orders a cluster's rows. Default: auto.", "NAME|none")]
 
 
-def given(**options: Any) -> dict[str, Any]:
-    """The options that the user gave. The others are left to the library's defaults."""
+def specified(**options: Any) -> dict[str, Any]:
+    """Keep the options that the user gave, and leave the others to the library's defaults."""
     return {name: value for name, value in options.items() if value is not None}

@@ -9,7 +9,7 @@ import typer
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import plain_messages, show_rows
 from gpumixgb.cli.describe import Assign
-from gpumixgb.cli.options import given, option
+from gpumixgb.cli.options import option, specified
 from gpumixgb.cli.reading import reading_options
 from gpumixgb.errors import InputError
 from gpumixgb.io.formats import Dialect
@@ -64,9 +64,11 @@ def pool(
         from gpumixgb.analysis.result import SHOWN
         from gpumixgb.io.analyses import pool_file
 
-        options = given(family=family, weights=weights, cluster=cluster, strata=strata, subset=subset)
-        options |= given(robust=robust, assign=assign, contrast=contrast, margins=margins, predict=predict)
-        options |= given(categorical=categorical, test=test, device=device)
+        options = specified(family=family, weights=weights, cluster=cluster, strata=strata, subset=subset)
+        options |= specified(
+            robust=robust, assign=assign, contrast=contrast, margins=margins, predict=predict
+        )
+        options |= specified(categorical=categorical, test=test, device=device)
         done = pool_file(file, formula, output, dialect, exponentiate=exponentiate, **options)
 
     shown = done.table[[name for name in done.table if name in SHOWN or name.startswith("exp_")]]

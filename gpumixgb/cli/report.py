@@ -7,7 +7,7 @@ import typer
 
 from gpumixgb.cli import options as shared
 from gpumixgb.cli.console import plain_messages
-from gpumixgb.cli.options import given, names
+from gpumixgb.cli.options import names, specified
 from gpumixgb.cli.reading import reading_options
 from gpumixgb.io.formats import Dialect
 
@@ -46,10 +46,12 @@ def report(
     A file with gaps is imputed, as `impute` would with the same options and seed. A file with a column .imp
     is taken as imputed already, and of those options takes only --cluster and --device.
     """
-    options = given(m=m, maxit=maxit, seed=seed, device=device, method=method, analysis=analysis)
-    options |= given(family=family, columns=columns, exclude=exclude, categorical=categorical)
-    options |= given(predictors=predictors, where=where, bounds=bounds, derived=derived, by=by, delta=delta)
-    options |= given(cluster=cluster, time=time)
+    options = specified(m=m, maxit=maxit, seed=seed, device=device, method=method, analysis=analysis)
+    options |= specified(family=family, columns=columns, exclude=exclude, categorical=categorical)
+    options |= specified(
+        predictors=predictors, where=where, bounds=bounds, derived=derived, by=by, delta=delta
+    )
+    options |= specified(cluster=cluster, time=time)
     with plain_messages():
         from gpumixgb.diagnostics.page import check_page
         from gpumixgb.io.jobs import imputations_of
