@@ -90,3 +90,12 @@ def test_a_bad_model_is_refused_before_training(options, message, monkeypatch):
     monkeypatch.setattr("xgboost.Booster.update", lambda *_: pytest.fail("trained"))
     with pytest.raises(gm.InputError, match=message):
         gm.impute(study_tables("linear-outcome-gaps", 100)[2], device="cpu", **options)
+
+
+def test_a_poisson_model_of_overdispersed_counts_is_dropped(device):
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 1500))
+    table = pd.DataFrame({"x": x, "z": z, "n": rng.poisson(np.exp(1 + 0.4 * x) * rng.gamma(1, size=1500))})
+    holes = table.assign(x=table.x.mask(rng.random(1500) < 0.3))
+    imp = gm.impute(holes, m=1, seed=1, device=device, analysis="n ~ x + z", family="poisson")
+    assert imp.settings["outcome_model"] is None

@@ -37,6 +37,7 @@ _FEW_SWEEPS, _MANY_SWEEPS, _MUCH_NOISE = 2, 5, 0.4
 _LOSS = 1.05
 # The squared z statistic from which a predictor's effect is taken to change with time.
 _CHANGING = 16.0
+_OVERDISPERSED = 1.4
 
 
 class Verdict(NamedTuple):
@@ -92,6 +93,8 @@ def _judge_named(setup: Setup, formula: str) -> OutcomeChoice | None:
         if trial is None:
             return choice
         trial.run(replace(setup.outcome, sweeps=_TRIAL_SWEEPS), range(_ITERATIONS))
+        if trial.is_overdispersed():
+            return None
         verdict = trial.verdict()
         is_kept = verdict.is_below(1.0) or (not verdict.is_above(_LOSS) and trial.model_fits())
         return trial.with_sweeps(choice) if is_kept else None
@@ -200,6 +203,18 @@ class _Trial:
         named = sample.terms[xp.asarray(np.flatnonzero(np.isin(sample.columns, [*model.names])))]
         terms = xp.concatenate([sample.terms, xp.abs(named) - xp.abs(named).mean(axis=1, keepdims=True)])
         return strongest_product(terms, xp.nan_to_num(model.design.matrix(columns).T), residuals) is None
+
+    def is_overdispersed(self) -> bool:
+        """Tell whether counts vary clearly more than a Poisson model allows."""
+        values, model = self.chain.values, self.method.outcome
+        if model.design.family != "poisson":
+            return False
+        columns, drawn = (
+            model.read(values, slice(None)),
+            model.posterior(values, self.method.parameters, None),
+        )
+        residuals = model.residuals(columns, namespace(values).arange(len(values)), drawn)
+        return float((residuals**2).mean()) > _OVERDISPERSED * float(model.design.outcome(columns)[0].mean())
 
     def hazards_are_proportional(self) -> bool:
         """Tell whether a Cox model also fits the first half of the follow-up, in each of its predictors."""

@@ -15,7 +15,7 @@ from gpumixgb.table.column import Kind
 from gpumixgb.table.matrix import Feature, gather
 
 # The default's bias in a Cox model is a small share of the slope, which shows only beside small errors.
-_FEWEST_ROWS = 30_000
+_FEWEST_ROWS, _PRODUCT_ROWS = 1000, 30_000
 _SAMPLE_ROWS, _FIRST_ROWS, _FEWEST_TIMES, _MOST_TRIED = 8000, 500, 20, 3
 # An outcome with so many products is better left to trees.
 _MOST_PRODUCTS, _MOST_CELLS = 6, 1 << 23
@@ -79,7 +79,7 @@ def _with_products(
     found: Survival, values: Array, features: Sequence[Feature], usable: Collection[int]
 ) -> Survival | None:
     """Add the products that complete rows show. Imputation would weaken any that the model lacks."""
-    most = min(max(len(values) // 4, _FEWEST_ROWS), _MOST_CELLS // len(features))
+    most = min(max(len(values) // 4, _PRODUCT_ROWS), _MOST_CELLS // len(features))
     xp, sample, pair = namespace(values), Sample.of(values, features, usable, most), found[:2]
     rows = sample.rows_with(found.predictors)
     time, event = gather(values, sample_rows(values, most)[rows], pair).astype("float64")
