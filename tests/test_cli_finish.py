@@ -103,3 +103,11 @@ def test_the_report_claims_no_model_that_was_not_used(visits, options):
     options = options or ["--analysis", "score ~ week"]  # It is set aside, as the rows are clustered.
     assert run("report", "in.csv", "-o", "page.html", "-m", 2, "--maxit", 1, *options).exit_code == 0
     assert "compatible with" not in Path("page.html").read_text()
+
+
+def test_no_order_is_suggested_for_an_ordinal_outcome_that_has_none():
+    long = pd.DataFrame({".imp": np.repeat([1, 2], 30), "x": range(60), "y": ["low", "mid", "high"] * 20})
+    long.to_csv("long.csv", index=False)
+    result = run("pool", "long.csv", "y ~ x", "--family", "ordinal")
+    assert result.exit_code == 1
+    assert "C(y, levels=[...])" in result.stderr  # The alphabet's order would be pasted into the formula.

@@ -91,7 +91,7 @@ def test_a_multinomial_sandwich_of_two_levels_is_the_logistic_one(table):
         ({"cluster": "clinic", "strata": "clinic"}, "Stratum 0 of 'clinic' has a single cluster"),
         ({"strata": "town"}, "strata must name"),
         ({"family": "negbin"}, r"gm.pool\(\[smf.negativebinomial\('g ~ x', done\)"),
-        ({"family": "ordinal"}, r"C\(g, levels=\['a', 'b', 'c'\]\)"),
+        ({"family": "ordinal"}, r"C\(g, levels=\[\.\.\.\]\)"),
     ],
 )
 def test_a_bad_design_is_explained(options, message, table):

@@ -113,8 +113,8 @@ def _levels(node: ast.expr, family: str, scope: Scope) -> Outcome:
         order.sort(key=lambda position: position != factor.reference)
     elif variable.kind in (Kind.CATEGORY, Kind.TEXT) and not (listed or _rising(factor.labels)):
         raise ModelError(
-            f"The levels of {variable.text!r} have no order. List them from lowest to highest, as in "
-            f"C({scope.symbols.quote(variable.columns[0])}, levels={factor.labels}), or use "
+            f"The levels of {variable.text!r}, {factor.labels}, have no order. List them from lowest to "
+            f"highest, as in C({scope.symbols.quote(variable.columns[0])}, levels=[...]), or use "
             "family='multinomial'."
         )
     codes, labels = [factor.codes[i] for i in order], [factor.labels[i] for i in order]
