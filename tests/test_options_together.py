@@ -51,3 +51,14 @@ def test_a_constant_source_has_one_value_and_agrees_with_its_derived_column(devi
     for imp in both_ways(table, derived={"bmi": "weight / height**2"}, device=device):
         assert (imp[0].groupby("patient").height.nunique() == 1).all()
         np.testing.assert_allclose(imp[0].bmi, imp[0].weight / imp[0].height ** 2, atol=0.05)
+
+
+@pytest.mark.parametrize("filled", [["a"], ["a", "b"], ["a", "total"]], ids=" ".join)
+def test_a_total_holds_when_columns_leaves_some_out(filled):
+    full = pd.DataFrame(np.random.default_rng(0).poisson(20, (300, 2)), columns=["a", "b"], dtype=float)
+    table = holes(full.assign(total=full.a + full.b), ["a", "total"] + ["b"] * ("total" not in filled))
+    model = gm.Imputer(m=1, seed=1, columns=filled)
+    for done in model.fit_impute(table)[0], model.transform(table):
+        assert done[filled].notna().all(axis=None)
+        assert done.drop(columns=filled).equals(table.drop(columns=filled))
+        assert (done.total - done.a - done.b).abs().max() == 0

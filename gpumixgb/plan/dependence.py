@@ -92,7 +92,8 @@ def find_dependence(
     for fit in fits:
         members = [fit.column, *fit.sources]
         is_free = all(k in unruled and features[k].kind in _NUMBERS for k in members)
-        if fit.residual < _EXACT and is_free and _add_identity(found.identities, members, matrix, columns):
+        may_be_identity = fit.residual < _EXACT and is_free and any(k in fillable for k in members)
+        if may_be_identity and _add_identity(found.identities, members, matrix, columns, fillable):
             continue
         if fit.column in fillable and _is_sparse(columns.read(features[fit.column].name), fit, matrix):
             found.sparse.add(fit.column)
@@ -216,7 +217,13 @@ def _forward_fit(
     return fit if fit and fit[0] else None
 
 
-def _add_identity(identities: dict[int, str], members: list[int], matrix: Matrix, columns: Columns) -> bool:
+def _add_identity(
+    identities: dict[int, str],
+    members: list[int],
+    matrix: Matrix,
+    columns: Columns,
+    fillable: Collection[int],
+) -> bool:
     """Check a linear identity on all rows, and record it as the expression of its total."""
     members = sorted(members)
     names = [matrix.features[index].name for index in members]
@@ -234,6 +241,8 @@ def _add_identity(identities: dict[int, str], members: list[int], matrix: Matrix
     signs = np.sign(weights)
     ranks = [((signs == signs[k]).sum(), -round(sd[k] / sd.max(), 6), -k) for k in range(len(members))]
     total = min(range(len(members)), key=ranks.__getitem__)
+    if members[total] in fillable and any(matrix.features[k].gaps and k not in fillable for k in members):
+        return False  # The total is to be filled, also where a source keeps its gap.
     is_source = any(f"`{names[total]}`" in text for text in identities.values())
     if members[total] in identities or (is_source and identities.keys() & set(members)):
         return True  # It follows from those that are known, or would make them circular.

@@ -70,6 +70,10 @@ class Study:
         self.identities = {matrix.features[k].name: text for k, text in self._found.identities.items()}
         self._fillable = [index for index in fillable if index not in self._found.identities]
         derived |= self.identities
+        # A total that `columns` leaves out constrains its sources, and keeps its own gaps.
+        kept = [matrix.features[index] for index in self._found.identities if index not in fillable]
+        self._kept_totals = [feature.name for feature in kept]
+        masks |= {feature.position: self._xp.zeros(table.n_rows, dtype=bool) for feature in kept}
         self._masks = {matrix.index_of[k]: mask for k, mask in masks.items() if k in matrix.index_of}
         self._misled = self._leaks(derived)
         self._implied = self._implied_conditions(where)
@@ -110,7 +114,7 @@ class Study:
         for option in "bounds", "delta", "nrounds":
             if isinstance(settings := getattr(options, option), Mapping):
                 ruled |= by_position(self._table, option, settings).keys()
-        unruled = set(self._fillable) - {index_of.get(position) for position in ruled}
+        unruled = {index for position, index in index_of.items() if position not in ruled}
         unruled = unruled if options.predictors is None else set()
         return find_dependence(self._matrix, self._columns, self._fillable, unruled, derived)
 
@@ -260,7 +264,8 @@ class Study:
             for index, anchor in self._found.anchors.items()
             if index in rules and anchor.source not in rules[index].excluded_predictors
         }
-        findings = replace(relations.findings, hidden=[features[index].name for index in hidden])
+        names = [features[index].name for index in hidden]
+        findings = replace(relations.findings, hidden=[*names, *self._kept_totals])
         return Part(
             self._matrix, rules, None, replace(relations, masks=masks, findings=findings, anchors=anchors)
         )
