@@ -129,7 +129,11 @@ class OutOfBag(Method):
             strata = PropensityStrata.of(tuning.propensity, scores, tuning.largest_label + 2)
             keys = strata.keys(predictions, values, rows, scores)
         if not target.classes and not target.feature.levels:
-            shift = replace(ResidualShift.fit(tuning.labels[donors], predictions), all_labels=tuning.labels)
+            shift = ResidualShift.fit(tuning.labels[donors], predictions)
+            # Any observed row may give the value, unless a few extremes could sway an estimate. Chains must
+            # then differ in which of those they have, as bootstrap samples would.
+            if not tuning.has_long_tail or self.context.clusters is not None:
+                shift = replace(shift, all_labels=tuning.labels)
             if tuning.log_spread is not None and not self._is_linear(step):
                 spreads = tuning.log_spread.predict(values, rows)
                 shift = replace(shift, log_spread=tuning.log_spread, donor_spreads=spreads)

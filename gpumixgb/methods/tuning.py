@@ -25,6 +25,8 @@ _SPIKE = 0.3
 _ROWS_PER_GAP, _LEAST_ROW_LIMIT = 5, 10_000
 _PILOT_ROWS, _VALIDATION_ROWS, _FEWEST_VALIDATION_ROWS = 50_000, 15_000, 20
 _SAMPLE_ROWS, _SKETCHED_ROWS = 10_000, 2500
+# A tail is long that reaches this many times as far from the median as the outer deciles do.
+_LONG_TAIL = 4
 _BACKFITS = 4
 _CACHED_CELLS = 1 << 21
 _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN = 100, 3, 1e-3
@@ -56,6 +58,8 @@ class Tuning:
         Grows a chain's trees, on the columns that the pilot's found useful.
     propensity, log_spread
         A score for being missing, and a model of the residuals' size, where the data show a need for them.
+    has_long_tail
+        Whether the observed extremes lie far beyond the other values.
     is_determined
         Whether the pilot's model got the class of every held-out row right.
     is_intricate
@@ -82,6 +86,7 @@ class Tuning:
     trainer: Trainer | None = None
     propensity: LinearFit | None = None
     log_spread: LinearFit | None = None
+    has_long_tail: bool = False
     is_determined: bool = False
     is_intricate: bool = False
     unexplained: float = 1.0
@@ -200,11 +205,18 @@ def tune(context: Context, step: Step, thorough: bool) -> Tuning:
     linear_error = float(((labels[held_out] - start.predict(values, rows)) ** 2).mean())
     return replace(
         tuning,
+        has_long_tail=_has_long_tail(target.labels),
         is_intricate=error < min(linear_error / 2, variance / 10) and len(target.missing) < len(labels),
         propensity=fit_propensity(values, terms.main, target.observed[sample], target.missing, dtype),
         log_spread=None if has_spike else fit_log_spread(values, terms.main, rows, residuals, dtype),
         unexplained=error / variance,
     )
+
+
+def _has_long_tail(ascending: Array) -> bool:
+    places = (np.array([0, 0.1, 0.5, 0.9, 1]) * (len(ascending) - 1)).astype(int)
+    least, low, middle, high, most = to_host(ascending[namespace(ascending).asarray(places)]).tolist()
+    return max(most - middle, middle - least) > _LONG_TAIL * max(high - middle, middle - low)
 
 
 def _is_determined(tuning: Tuning, values: Array) -> bool:
