@@ -31,7 +31,8 @@ def imputer(device):
 
 
 @parametrize_with_checks([gm.Imputer(m=1, maxit=1, nrounds=2, seed=0, device="cpu")])
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     check(estimator)
 
 

@@ -281,3 +281,18 @@ def test_delta_reads_an_imputed_condition_and_keeps_integers(device):
     rows = done[table["count"].isna() & table.flag.isna()]
     shift = (rows["count"] - 3 * rows.x).groupby(rows.flag).mean()
     assert shift[True] - shift[False] == pytest.approx(3, abs=1.5)
+
+
+@pytest.mark.parametrize("longest", [30, 200])
+def test_a_long_stay_never_ends_before_it_starts(device, longest):
+    rng = np.random.default_rng(0)
+    start = pd.Timestamp("2023-01-01") + pd.to_timedelta(rng.integers(300, size=600), "D")
+    full = pd.DataFrame(
+        {"start": start, "end": start + pd.to_timedelta(rng.integers(longest, size=600), "D")}
+    )
+    table = full.mask(rng.random(full.shape) < 0.2)
+    imputer = gm.Imputer(m=3, seed=1, device=device)
+    for done in imputer.fit_impute(table).long(), imputer.impute(table).long():
+        days = (done.end - done.start).dt.days
+        assert days.min() >= 0
+        assert days.mean() == pytest.approx((full.end - full.start).dt.days.mean(), rel=0.1)

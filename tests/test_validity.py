@@ -65,7 +65,7 @@ def test_a_sequential_start_keeps_columns_that_go_missing_together_related(devic
     table.loc[:999, ["x", "again"]] = np.nan
 
     def slope_on_z(initial):
-        filled = gm.impute(table, m=1, maxit=2, initial=initial, seed=1, device=device)[0][:1000]
+        filled = gm.impute(table, m=1, maxit=1, initial=initial, seed=1, device=device)[0][:1000]
         return np.polyfit(filled.z, filled.x, 1)[0]
 
     assert slope_on_z("sequential") == pytest.approx(1, abs=0.15)

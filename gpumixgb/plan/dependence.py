@@ -25,7 +25,7 @@ _EXACT, _NEAR_NUMBERS, _NEAR = 1e-5, 0.003, 0.1
 # Donors are sparse if neighbours lie further apart than this share of a residual. Order matters for times.
 _SPARSE, _SPARSE_TIMES = 0.5, 0.02
 _FEWEST_DONORS, _FEW_DONORS, _GAPS_PER_DONOR = 6, 100, 4
-_TWINS = 0.8
+_TWINS, _MOST_TIMES = 0.8, 20
 _NUMBERS = Kind.NUMBER, Kind.INTEGER
 
 
@@ -53,7 +53,7 @@ class Dependence:
     anchors
         The one column that nearly determines a sparse one.
     orders
-        The lower and upper bound, as expressions, of a sparse time that always follows or precedes another.
+        The lower and upper bound, as expressions, of a time that always follows or precedes another.
     """
 
     identities: dict[int, str] = field(default_factory=dict)
@@ -98,7 +98,30 @@ def find_dependence(
         if fit.column in fillable and _is_sparse(columns.read(features[fit.column].name), fit, matrix):
             found.sparse.add(fit.column)
             _add_anchor(found, fit, matrix, columns)
+    times = [index for index in usable if features[index].kind is Kind.TIME][:_MOST_TIMES]
+    for index in set(times).intersection(fillable) - found.orders.keys():
+        if features[index].gaps and any(order := _neighbours_in_time(index, times, matrix, columns)):
+            found.orders[index] = order
     return found
+
+
+def _neighbours_in_time(
+    index: int, times: Sequence[int], matrix: Matrix, columns: Columns
+) -> tuple[str | None, str | None]:
+    """Name the nearest times that always precede a time and always follow it, where a donor might not."""
+    xp, column = namespace(matrix.values), columns.read(matrix.features[index].name)
+    before, after = {}, {}
+    for other in (columns.read(matrix.features[each].name) for each in times if each != index):
+        rows = xp.flatnonzero(~xp.isnan(column.values + other.values))
+        if len(rows) < _SPARE_ROWS:
+            continue
+        days, other_days = _days(column, rows, columns), _days(other, rows, columns)
+        lead, overlap = days - other_days, min(days.max() - other_days.min(), other_days.max() - days.min())
+        if float(overlap) > 0 and float(lead.min()) >= 0:
+            before[f"`{other.name}`"] = float(lead.mean())
+        elif float(overlap) > 0 and float(lead.max()) <= 0:
+            after[f"`{other.name}`"] = -float(lead.mean())
+    return min(before, key=before.__getitem__, default=None), min(after, key=after.__getitem__, default=None)
 
 
 def twins(matrix: Matrix) -> dict[int, set[int]]:

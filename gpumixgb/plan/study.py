@@ -121,7 +121,9 @@ class Study:
     def _make_limits(self) -> dict[int, Limits]:
         bounds, deltas = (self._by_index(name, getattr(self._options, name)) for name in ("bounds", "delta"))
         found, limits = self._found, {}
-        for index in sorted({*bounds, *deltas, *(found.sparse | found.few).intersection(self._fillable)}):
+        for index in sorted(
+            {*bounds, *deltas, *(found.sparse | found.few | found.orders.keys()).intersection(self._fillable)}
+        ):
             column = self._columns.read(self._matrix.features[index].name)
             each = make_limits(self._columns, column, bounds.get(index, (None, None)), deltas.get(index, 0.0))
             low, high = found.orders.get(index, (None, None))
