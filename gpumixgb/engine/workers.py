@@ -13,8 +13,9 @@ from threadpoolctl import ThreadpoolController
 from gpumixgb.device import Device
 from gpumixgb.process import one_blas_thread, restored_warnings
 
-# Five chains on fewer cores finish sooner together than in uneven waves.
+# On a table of many cells, five chains on fewer cores finish sooner together than in uneven waves.
 _FEWEST_WORKERS, _WORKERS_PER_GPU = 5, 8
+_MANY_CELLS = 5_000_000
 # A smaller table's time goes to the interpreter, for which threads would only compete.
 _FEW_CELLS = 20_000
 
@@ -43,7 +44,8 @@ class Workers:
 
     def __init__(self, device: Device, tasks: int, cores: int, room: int, cells: int) -> None:
         cores = 1 if cells < _FEW_CELLS else cores
-        most = _WORKERS_PER_GPU if device.is_gpu else max(cores, _FEWEST_WORKERS) if cores > 1 else 1
+        fewest = _FEWEST_WORKERS if cores > 1 and cells >= _MANY_CELLS else 1
+        most = _WORKERS_PER_GPU if device.is_gpu else max(cores, fewest)
         waves = -(-tasks // min(most, room))
         self.count = -(-tasks // waves)
         self.threads = 1 if device.is_gpu else max(1, cores // self.count)
