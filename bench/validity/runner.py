@@ -45,13 +45,13 @@ def one_run(name: str, study: Study, n: int, method: str, imputers: Imputers, ru
 def truth(study: Study, n: int) -> pd.Series:
     """Estimate the population's values closely enough to judge the intervals of samples of n rows.
 
-    A real table is its own population. Otherwise 50 n rows are drawn, but from 200,000 to 5 million, which
-    up to n = 100,000 lowers a coverage of 95% by 0.3 points at most, on average.
+    A real table is its own population. Otherwise 250 n rows are drawn, but from 200,000 to 5 million, which
+    up to n = 20,000 misses the true value by about 0.06 standard errors.
     """
     if study.population:
         return _estimates(study, study.population())
     rng, size = np.random.default_rng(0), 200_000
-    draws = min(-(-50 * n // size), 25)
+    draws = min(-(-250 * n // size), 25)
     return sum(_estimates(study, study.draw(rng, size)) for _ in range(draws)) / draws
 
 
