@@ -303,8 +303,9 @@ def test_a_hundred_calls_leak_nothing(device):
     assert after[1:] == before[1:]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client(require):
+    """Start a cluster for one test, as its workers have the stand-in for CuPy only if that test has."""
     require(find_spec("distributed"), "Dask")
     from distributed import LocalCluster
 
