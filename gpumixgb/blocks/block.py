@@ -17,6 +17,7 @@ class Summary:
     """What the caller learns of a block. `empty` is a completed table with no row."""
 
     m: int
+    rows: int
     empty: Any
     filled: Mapping[Hashable, int]
     trace: Trace
@@ -46,9 +47,9 @@ class Block:
         with completions.table.device.current():
             return with_types(completions.one(number), self.dtypes)
 
-    def packed(self, number: int, empty: Any) -> Any:
-        """Build a completed table for the shuffle back, in the types of `empty`."""
-        return packed(with_types(self.table(number), dict(enumerate(empty.dtypes))), self.places)
+    def packed(self, number: int, empty: Any, offset: int) -> Any:
+        """Build a completed table in the types of `empty`, for a shuffle to below `offset` other rows."""
+        return packed(with_types(self.table(number), dict(enumerate(empty.dtypes))), self.places + offset)
 
     def assign(self, expressions: Mapping[str, str]) -> "Block":
         size = self.size + 8 * len(self.places) * len(expressions)
@@ -58,6 +59,7 @@ class Block:
         completed, completions = self.completed, self.completed.completions
         return Summary(
             m=completions.m,
+            rows=completions.n_rows,
             empty=without_rows(self.table(0)),
             filled=completions.counts(),
             trace=completed.trace,

@@ -4,6 +4,7 @@ A row's block follows from the seed and from its place in the whole table or, wh
 from its unit: its cluster, or its group of `by`. How the table is cut into partitions does not matter.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -15,7 +16,7 @@ import pandas as pd
 from dask.dataframe.dispatch import hash_object_dispatch
 from dask.delayed import Delayed
 
-from gpumixgb.blocks.scheduler import Scheduler, dask_settings, task
+from gpumixgb.blocks.scheduler import Scheduler, dask_settings, limit_shuffle_buffers, task
 from gpumixgb.blocks.survey import Survey, library_of, with_types
 from gpumixgb.device import Array, namespace, to_host
 from gpumixgb.engine.hashing import RowGenerator
@@ -24,6 +25,9 @@ from gpumixgb.engine.hashing import RowGenerator
 _KEY, _LABEL = "key", "label"
 _PIECES_PER_BLOCK = 8
 _SEEN_ENOUGH = 8
+# Dask's shuffle copies a frame several times, and keeps the last ten that it sent, where it cannot spill
+# them. So frames go into it in slices, of at most this share of a worker thread's memory.
+_SLICE_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -127,16 +131,36 @@ class Partitions:
         """Shuffle the rows into blocks. `unpacked` makes a frame of each."""
         keyed = [task(_keyed, *pair, layout) for pair in zip(self.tasks, self.starts, strict=False)]
         edges = [number * layout.rows for number in range(layout.count + 1)]
-        return self._shuffled(keyed, self.empty, edges)
+        return self._shuffled(keyed, np.diff(self.starts).tolist(), self.empty, edges)
 
-    def from_blocks(self, blocks: Sequence[Delayed], empty: Any) -> list[Delayed]:
-        """Shuffle blocks, which are `packed` with their rows' places, back into partitions like `empty`."""
-        return [task(_restored, each, empty) for each in self._shuffled(blocks, empty, self.starts)]
+    def stacked_starts(self, tables: int) -> list[int]:
+        """List the `starts` of so many such tables, one below the other."""
+        return list(accumulate(np.diff(self.starts).tolist() * tables, initial=0))
 
-    def _shuffled(self, tasks: Sequence[Delayed], empty: Any, edges: Sequence[int]) -> list[Delayed]:
+    def from_blocks(self, blocks: Sequence[Delayed], lengths: Sequence[int], empty: Any) -> list[Delayed]:
+        """Shuffle the blocks of one or more tables back into partitions like `empty`.
+
+        The blocks are `packed` with their rows' places in the stacked tables.
+        """
+        edges = self.stacked_starts(sum(lengths) // self.survey.rows)
+        return [task(_restored, each, empty) for each in self._shuffled(blocks, lengths, empty, edges)]
+
+    def _shuffled(
+        self, frames: Sequence[Delayed], lengths: Sequence[int], empty: Any, edges: list[int]
+    ) -> list[Delayed]:
+        row_bytes = self.survey.size / self.survey.rows + 16  # With the key and the label.
+        slices = []
+        for frame, length in zip(frames, lengths, strict=True):
+            count = min(math.ceil(length * row_bytes / (_SLICE_SHARE * self.scheduler.memory.host)), length)
+            slices += [task(_slice, frame, number, count) for number in range(count)]
         with dask_settings():
-            frame = dd.from_delayed(tasks, packed(empty, np.empty(0, "int64")), verify_meta=False)
-            return self.scheduler.shuffle(frame, _KEY, list(edges))
+            sliced = dd.from_delayed(slices, packed(empty, np.empty(0, "int64")), verify_meta=False)
+            return self.scheduler.shuffle(sliced, _KEY, edges)
+
+
+def _slice(frame: Any, number: int, count: int) -> Any:
+    limit_shuffle_buffers()  # Here it also reaches a worker that has just started.
+    return frame.iloc[len(frame) * number // count : len(frame) * (number + 1) // count]
 
 
 def _stacked(most: int, *frames: Any) -> Any:

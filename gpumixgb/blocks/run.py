@@ -50,7 +50,7 @@ def impute_blocks(frame: Any, options: Options, block_rows: int | None) -> Block
             raise InputError(
                 f"The table has {survey.rows} rows and {len(survey.names)} columns: nothing to impute."
             )
-        fitting = max(rows_that_fit(survey, m, scheduler.memory()), _FEWEST_ROWS)
+        fitting = max(rows_that_fit(survey, m, scheduler.memory), _FEWEST_ROWS)
         count = -(-survey.rows // (block_rows or fitting))
         if folder:
             count = _stored_count(folder, count, survey.rows, block_rows is not None)

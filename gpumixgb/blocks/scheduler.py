@@ -6,7 +6,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 from tempfile import mkdtemp
 from threading import RLock
@@ -16,13 +16,14 @@ from uuid import uuid4
 import dask
 import pyarrow as pa
 from dask.delayed import Delayed
-from distributed import as_completed, get_client
+from distributed import as_completed, get_client, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from gpumixgb.device import choose
 from gpumixgb.engine.cluster import device_of, naming_failures
 
 _FAN_IN = 8
+_BUFFER_SHARE = 0.05  # Of a worker's memory, for each of the two buffers of its shuffles.
 _CONFIG_LOCK = RLock()
 
 
@@ -92,9 +93,10 @@ class Scheduler(ABC):
     ) -> tuple[list[Delayed], list[Any]]:
         """Compute results, and keep them out of this process. Return them, and a summary of each."""
 
+    @property
     @abstractmethod
     def memory(self) -> Memory:
-        """Find the memory of the smallest worker."""
+        """The memory of the smallest worker."""
 
     @abstractmethod
     def shuffle(self, frame: Any, key: str, edges: list[int]) -> list[Delayed]:
@@ -131,6 +133,7 @@ class Cluster(Scheduler):
             summaries = self._client.gather(futures[len(tasks) :])
         return [dask.delayed(future) for future in futures[: len(tasks)]], summaries
 
+    @cached_property
     def memory(self) -> Memory:
         with naming_failures(self._client):
             shares = self._client.run(_worker_memory, self.device).values()
@@ -166,6 +169,7 @@ class Local(Scheduler):
         summaries = self.compute([task(store, *numbered) for numbered in enumerate(tasks)])
         return [task(_load, folder, number) for number in range(len(tasks))], summaries
 
+    @cached_property
     def memory(self) -> Memory:
         return Memory(MEMORY_LIMIT, _gpu_memory(self.device))
 
@@ -201,6 +205,17 @@ def _gpu_memory(name: str) -> int | None:
     device = choose(name)
     with device.current():
         return device.xp.cuda.runtime.memGetInfo()[1] if device.is_gpu else None
+
+
+def limit_shuffle_buffers() -> None:
+    """Lower the buffers of this worker's shuffles, which hold up to 1.1 GB however little memory it has."""
+    try:
+        worker = get_worker()
+    except ValueError:
+        return
+    plugin, limit = worker.extensions["shuffle"], worker.memory_manager.memory_limit or MEMORY_LIMIT
+    for buffer in plugin.memory_limiter_comms, plugin.memory_limiter_disk:
+        buffer.limit = min(buffer.limit, int(_BUFFER_SHARE * limit))
 
 
 def _worker_memory(device: str, dask_worker: Any) -> Memory:

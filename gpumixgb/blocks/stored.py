@@ -60,28 +60,29 @@ class StoredBlocks(Completions):
         together = list(self.layout.unit) == [self.table.position(name, "cluster")] and not self.layout.pieces
         return together or len(self.blocks) == 1
 
-    def tasks(self, number: int) -> list[Delayed]:
-        """Make the partitions of a completed table."""
-        blocks = [task(Block.packed, block, number, self._empty) for block in self.blocks]
-        return self.partitions.from_blocks(blocks, self._empty)
+    def _in_order(self, numbers: Sequence[int]) -> list[Delayed]:
+        """Make the partitions of these completed tables, in one shuffle, as each takes memory of its own."""
+        blocks = [
+            task(Block.packed, block, number, self._empty, turn * self.n_rows)
+            for block in self.blocks
+            for turn, number in enumerate(numbers)
+        ]
+        lengths = [summary.rows for summary in self.summaries for _ in numbers]
+        return self.partitions.from_blocks(blocks, lengths, self._empty)
 
     def one(self, number: int) -> Any:
         with dask_settings():
             return dd.from_delayed(
-                self.tasks(number), self._empty, self.partitions.divisions, verify_meta=False
+                self._in_order([number]), self._empty, self.partitions.divisions, verify_meta=False
             )
 
     def long(self) -> Any:
-        starts = self.partitions.starts
-        tasks = [
-            task(_with_lead, partition, number, start, self.n_rows)
-            for number in range(self.m)
-            for partition, start in zip(self.tasks(number), starts, strict=False)
-        ]
-        edges = [number * self.n_rows + start for number in range(self.m) for start in starts[:-1]]
+        *starts, end = self.partitions.stacked_starts(self.m)
+        partitions = zip(self._in_order(range(self.m)), starts, strict=True)
+        tasks = [task(_with_lead, partition, start, self.n_rows) for partition, start in partitions]
         with dask_settings():
-            empty = _with_lead(self._empty, 0, 0, 0)
-            return dd.from_delayed(tasks, empty, (*edges, self.m * self.n_rows - 1), verify_meta=False)
+            empty = _with_lead(self._empty, 0, self.n_rows)
+            return dd.from_delayed(tasks, empty, (*starts, end - 1), verify_meta=False)
 
     def counts(self) -> dict[Hashable, int]:
         counts = sum((Counter(summary.filled) for summary in self.summaries), Counter())
@@ -119,10 +120,9 @@ class StoredBlocks(Completions):
         refuse("A whole column")
 
 
-def _with_lead(partition: Any, number: int, start: int, rows: int) -> Any:
-    library, frame = library_of(partition), partition.reset_index(drop=True)
-    places = library.RangeIndex(start, start + len(frame)).values
-    frame.insert(0, LEAD[1], places + 1)
-    frame.insert(0, LEAD[0], places * 0 + number + 1)
-    frame.index = library.RangeIndex(number * rows + start, number * rows + start + len(frame))
+def _with_lead(partition: Any, start: int, rows: int) -> Any:
+    frame = partition.reset_index(drop=True)
+    frame.index = library_of(frame).RangeIndex(start, start + len(frame))
+    frame.insert(0, LEAD[1], frame.index.values % rows + 1)
+    frame.insert(0, LEAD[0], frame.index.values // rows + 1)
     return frame
