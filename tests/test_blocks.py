@@ -2,6 +2,7 @@
 
 import datetime
 import gc
+import threading
 from decimal import Decimal
 
 import dask
@@ -12,7 +13,10 @@ import pytest
 from tables import assert_completes, linear, mixed, quick
 
 import gpumixgb as gm
+from gpumixgb.blocks import layout
 from gpumixgb.blocks.layout import Layout
+from gpumixgb.blocks.scheduler import Local, Memory
+from gpumixgb.engine.checkpoint import RunFolder
 
 
 def in_parts(*parts):
@@ -224,6 +228,38 @@ def test_a_checkpoint_resumes_by_block(tmp_path, monkeypatch, rounds):
     for change, message in ({"block_rows": 50}, "another `block_rows`"), ({"pmm_k": 2}, "other options"):
         with pytest.raises(gm.InputError, match=message):
             quick(frame, **options | change)
+
+
+def test_a_block_waits_for_an_abandoned_task_that_holds_its_checkpoint(tmp_path):
+    frame, options = split(linear()[0]), {"block_rows": 200, "checkpoint": tmp_path}
+    expected = quick(frame, **options)[1].compute()
+    abandoned = RunFolder(tmp_path / "block1").__enter__()
+    threading.Timer(1.5, abandoned.__exit__).start()
+    assert quick(frame, **options)[1].compute().equals(expected)
+
+
+def test_frames_are_shuffled_in_slices_that_suit_the_memory(monkeypatch):
+    frame, lengths = split(mixed(300), 100), []
+    expected = quick(frame, block_rows=150).long().compute()
+    monkeypatch.setattr(Local, "memory", Memory(400_000, None))
+    cut = layout._slice
+    monkeypatch.setattr(layout, "_slice", lambda *task: lengths.append(len(part := cut(*task))) or part)
+    assert quick(frame, block_rows=150).long().compute().equals(expected)
+    assert sum(lengths) == 3 * 300 and max(lengths) * mixed(300).memory_usage(deep=True).sum() / 300 <= 4000
+
+
+def test_clusters_make_the_blocks_smaller(monkeypatch):
+    monkeypatch.setattr(Local, "memory", Memory(310_000_000, None))
+    frame = split(visits(1000).assign(site=np.resize(list("abcdefghijklmnopqrstuvwxyz"), 4000)))
+    plain, clustered = (quick(frame, cluster=name).settings["blocks"] for name in (None, "id"))
+    assert clustered > plain
+
+
+def test_a_warning_says_that_it_counts_a_sample(monkeypatch):
+    monkeypatch.setattr("gpumixgb.blocks.choices._MOST_SAMPLED", 1000)
+    table = visits(500)
+    with pytest.warns(gm.UnanswerableWarning, match="visit == 0.* a sample of .* of the 2,000 rows"):
+        quick(split(table.assign(y=table.y.where(table.visit > 0))), cluster=None, categorical="visit")
 
 
 def test_blocks_are_kept_privately_and_only_while_in_use(tmp_path):

@@ -65,6 +65,7 @@ def test_a_folder_gives_a_folder_that_any_reader_takes_for_the_long_form(table, 
     assert "2 completed table(s) of 600 rows" in run("impute", folder, "-o", output, *QUICK, "--original")
     assert sorted(path.name for path in output.iterdir()) == ["imp-0", "imp-1", "imp-2"]
     long = pd.read_parquet(output)
+    assert long.columns[-2:].tolist() == ["y", "year"]
     assert long[".imp"].tolist() == np.repeat([0, 1, 2], 600).tolist()
     assert long[".id"].tolist() == [*range(1, 601)] * 3
     for number, done in long.groupby(".imp"):
@@ -132,7 +133,7 @@ def test_a_bad_file_in_the_folder_is_named(folder, tmp_path):
 @pytest.fixture(scope="module")
 def cluster():
     with LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        n_workers=2, threads_per_worker=1, memory_limit=4e9, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     ) as cluster:
         yield cluster
 
@@ -143,6 +144,17 @@ def test_the_command_uses_a_scheduler(cluster, folder, tmp_path):
     run("impute", folder, "-o", tmp_path / "there", *QUICK, *there)
     assert pd.read_parquet(tmp_path / "there").equals(pd.read_parquet(tmp_path / "here"))
     assert len(list(tmp_path.glob("run/block*/*.npz"))) == 3 * 2
+
+
+def test_the_shuffle_buffers_follow_the_workers_limit(cluster):
+    def buffered_share(dask_worker):
+        plugin = dask_worker.extensions["shuffle"]
+        buffers = plugin.memory_limiter_comms.limit + plugin.memory_limiter_disk.limit
+        return buffers / dask_worker.memory_manager.memory_limit
+
+    with Client(cluster, set_as_default=False) as client:
+        quick(dd.from_pandas(mixed(200), npartitions=2), block_rows=100, client=client)
+        assert min(client.run(buffered_share).values()) <= 0.1
 
 
 def test_a_killed_worker_loses_nothing(cluster):

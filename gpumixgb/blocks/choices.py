@@ -29,14 +29,20 @@ _HOST_SHARE, _GPU_SHARE = 0.25, 0.6
 _LIBRARIES = 300_000_000  # Bytes that a worker holds before it has any data.
 # Bytes that a block takes while it is imputed, beside the copies of its frame.
 _FRAME_COPIES, _PER_CELL, _PER_ROW, _PER_FILL = 3, 16, 400, 16
+# A row's further bytes in a mixed model: for each column, and for each level that gets an indicator.
+_MIXED_PER_CELL, _PER_INDICATOR, _INDICATORS_EACH, _INDICATORS_IN_ALL = 24, 32, 31, 256
 _SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2_000_000, 2000, 50_000
 _OF_ALL_ROWS = re.compile(r"\b(center|scale|standardize|poly(?![^+]*\braw\s*=\s*True))\s*\(")
 
 
-def rows_that_fit(survey: Survey, m: int, memory: Memory) -> int:
+def rows_that_fit(survey: Survey, m: int, memory: Memory, has_clusters: bool) -> int:
     """Count the rows of the largest block that a worker can impute."""
     gaps = [1 - column.observed / survey.rows for column in survey.columns if column.observed < survey.rows]
     engine = _PER_ROW + _PER_CELL * (len(survey.columns) + len(gaps)) + _PER_FILL * m * sum(gaps)
+    if has_clusters:
+        levels = [len(column.levels) for column in survey.columns if column.levels is not None]
+        indicators = min(sum(min(count, _INDICATORS_EACH) for count in levels), _INDICATORS_IN_ALL)
+        engine += _MIXED_PER_CELL * len(survey.columns) + _PER_INDICATOR * indicators
     frames = _FRAME_COPIES * survey.size / survey.rows
     host = memory.host - _LIBRARIES
     if memory.gpu is None:
@@ -82,8 +88,13 @@ class Choices:
     caught: list[Warning]
 
 
-def settle(partitions: Partitions, options: Options, layout: Layout) -> tuple[Choices, Layout]:
-    """Check the options and make the choices on samples, which stay with the workers."""
+def settle(
+    partitions: Partitions, options: Options, layout: Layout, count_with_clusters: int
+) -> tuple[Choices, Layout]:
+    """Check the options and make the choices on samples, which stay with the workers.
+
+    Clusters need more memory, so a table that has them gets `count_with_clusters` blocks.
+    """
     scheduler, empty = partitions.scheduler, wrap(partitions.empty)
     size = min(max(_SAMPLE_CELLS // len(empty.names), _FEWEST_SAMPLED), _MOST_SAMPLED)
     rows, by, others = partitions.sample(layout, size), sorted(empty.positions(options.by, "by")), []
@@ -96,7 +107,8 @@ def settle(partitions: Partitions, options: Options, layout: Layout) -> tuple[Ch
             ids = [empty.position(options.cluster, "cluster")]
         others = [partitions.sample(replace(layout, unit=[position]), size) for position in ids]
         others.append(partitions.head(size))
-    return scheduler.compute([task(_settle, partitions.survey, options, layout, by, rows, *others)])[0]
+    settled = task(_settle, partitions.survey, options, layout, count_with_clusters, by, rows, *others)
+    return scheduler.compute([settled])[0]
 
 
 def _possible_ids(sample: Any, options: Options) -> list[int]:
@@ -126,11 +138,20 @@ def _roles(options: Options, rows: Any, others: Sequence[Any]) -> tuple[dict[str
 
 
 def _settle(
-    survey: Survey, options: Options, layout: Layout, by: list[int], rows: Any, *others: Any
+    survey: Survey,
+    options: Options,
+    layout: Layout,
+    count_with_clusters: int,
+    by: list[int],
+    rows: Any,
+    *others: Any,
 ) -> tuple[Choices, Layout]:
     roles, sample = _roles(options, rows, others)
     options, table, device = replace(options, **roles), wrap(sample), choose(options.device)
-    unit = by if roles["cluster"] is None else [table.position(roles["cluster"], "cluster")]
+    unit = by
+    if roles["cluster"] is not None:
+        unit = [table.position(roles["cluster"], "cluster")]
+        layout = replace(layout, count=count_with_clusters)
     named = [table.names[position] for position in table.positions(options.categorical, "categorical")]
     # A sample has too few rows of a small group to check it, so the blocks do that.
     trial = replace(options, by=None, categorical=[*named, *(table.names[position] for position in by)])
@@ -159,6 +180,9 @@ def _settle(
         categorical=[*named, *(name for name in texts if name not in roles.values())],
     )
     messages = [each.message for each in caught if isinstance(each.message, Warning)]
+    if table.n_rows < survey.rows:
+        note = f"This comes from a sample of {table.n_rows:,} of the {survey.rows:,} rows."
+        messages = [type(message)(f"{message} {note}") for message in messages]
     return Choices(fixed, passed, messages), layout.with_units(unit, rows)
 
 

@@ -1,6 +1,7 @@
 """Imputing a Dask frame: each block is a task that runs the engine."""
 
 import os
+import time
 import warnings
 from collections.abc import Hashable, Mapping
 from contextlib import ExitStack, nullcontext
@@ -22,7 +23,7 @@ from gpumixgb.blocks.survey import Survey, with_types
 from gpumixgb.device import choose
 from gpumixgb.engine.checkpoint import RunFolder, fingerprint
 from gpumixgb.engine.progress import progress_bar
-from gpumixgb.engine.result import as_completed, complete
+from gpumixgb.engine.result import Result, as_completed, complete
 from gpumixgb.errors import InputError
 from gpumixgb.options import Options, check_int, resolve, seed_or_new, snapshot
 from gpumixgb.plan.setup import Setup
@@ -30,6 +31,7 @@ from gpumixgb.table.adapters import wrap
 
 _FEWEST_ROWS = 1000
 _COUNT_FILE = "blocks.json"
+_POLL_SECONDS = 0.2
 
 
 def impute_blocks(frame: Any, options: Options, block_rows: int | None) -> BlockImputations:
@@ -50,14 +52,16 @@ def impute_blocks(frame: Any, options: Options, block_rows: int | None) -> Block
             raise InputError(
                 f"The table has {survey.rows} rows and {len(survey.names)} columns: nothing to impute."
             )
-        fitting = max(rows_that_fit(survey, m, scheduler.memory), _FEWEST_ROWS)
-        count = -(-survey.rows // (block_rows or fitting))
-        if folder:
-            count = _stored_count(folder, count, survey.rows, block_rows is not None)
+
+        def count_blocks(has_clusters: bool) -> int:
+            fitting = max(rows_that_fit(survey, m, scheduler.memory, has_clusters), _FEWEST_ROWS)
+            count = -(-survey.rows // (block_rows or fitting))
+            return _stored_count(folder, count, survey.rows, block_rows is not None) if folder else count
+
         shared = replace(options, seed=seed, device=scheduler.device, client=None, checkpoint=None)
-        choices, layout = settle(
-            partitions, replace(shared, progress=False), Layout(seed, survey.rows, count)
-        )
+        layout = Layout(seed, survey.rows, count_blocks(False))
+        choices, layout = settle(partitions, replace(shared, progress=False), layout, count_blocks(True))
+        count = layout.count
         if folder:
             _claim(folder, shared, survey, count)
         for warning in choices.caught:
@@ -110,6 +114,20 @@ def _spelled(value: Any) -> str:
     return str(sorted(map(str, value))) if isinstance(value, list) else str(value)
 
 
+def _complete_when_free(setup: Setup) -> Result:
+    """Impute a block, after any earlier task that still holds the lock on its checkpoint.
+
+    Dask cannot stop a task. One that it gave up, when a worker or the last caller was lost, runs to its end.
+    """
+    while True:
+        try:
+            return complete(setup)
+        except InputError as error:
+            if not isinstance(error.__context__, BlockingIOError):
+                raise
+        time.sleep(_POLL_SECONDS)
+
+
 @dataclass(frozen=True)
 class _Job:
     """What the `count` blocks share. `threads` limits the cores of one, where each core has its own."""
@@ -135,7 +153,7 @@ class _Job:
                 self._require_donors(setup, frame)
             except InputError as error:
                 raise InputError(f"In block {number + 1} of {self.count}: {error}") from None
-            completed = as_completed(setup, complete(setup))
+            completed = as_completed(setup, _complete_when_free(setup))
         size = int(frame.memory_usage(deep=True).sum())
         dtypes = {position: self.empty.dtypes.iloc[position] for position in coded}
         completed = replace(completed, passed_through=self.passed)

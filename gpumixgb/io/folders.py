@@ -60,13 +60,13 @@ class Folder:
         dialect.check_applies(Path(f"{path.name}.parquet"))
         with _naming(path):
             found = ds.dataset(path.absolute(), format="parquet", partitioning="hive")
-        schemas, pieces = [], []
+        schemas, from_paths, pieces = [], {}, []
         for file in sorted(found.get_fragments(), key=lambda file: natural_sort_key(file.path)):
             with _naming(file.path), _opened(file.path) as opened:
                 schema, footer = opened.schema_arrow, opened.metadata
             keys = ds.get_partition_keys(file.partition_expression)
             schemas.append(pa.schema(map(_plain, schema), schema.metadata))
-            schemas += [pa.schema(found.schema.field(name) for name in keys if name not in schema.names)]
+            from_paths |= {name: found.schema.field(name) for name in keys if name not in schema.names}
             sizes = np.array([footer.row_group(number).num_rows for number in range(footer.num_row_groups)])
             turns = (sizes.cumsum() - sizes) * len(schema) // _PIECE_CELLS
             for turn in np.unique(turns[sizes > 0]):
@@ -75,7 +75,9 @@ class Folder:
         if not pieces:
             raise InputError(f"The folder {str(path)!r} has no Parquet file with rows.")
         try:
-            schema = pa.unify_schemas(schemas, promote_options="permissive")
+            schema = pa.unify_schemas(
+                [*schemas, pa.schema(from_paths.values())], promote_options="permissive"
+            )
         except pa.ArrowException as error:
             raise InputError(f"The files in {str(path)!r} do not make one table: {error}.") from None
         labels = [name for name in row_labels(schema) if name in schema.names]
