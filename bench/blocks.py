@@ -1,9 +1,10 @@
 """Measure the imputation of Dask frames in blocks, on a local cluster of CPU workers.
 
-    python -m bench.blocks [memory] [time] [agreement]
+    python -m bench.blocks [memory] [folder] [time] [agreement]
 
-`memory` imputes a table of four times the workers' memory. `time` compares ten times the rows, and two
-workers with one, and calculates the time for 10^9 rows. `agreement` compares with a run in memory.
+`memory` imputes a table of four times the workers' memory, and `folder` does so with the command. `time`
+compares ten times the rows, and two workers with one, and calculates the time for 10^9 rows. `agreement`
+compares with a run in memory.
 """
 
 import argparse
@@ -12,7 +13,7 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,11 @@ import pandas as pd
 from distributed import Client, LocalCluster, get_task_stream
 
 import gpumixgb as gm
+from gpumixgb.cli import app
 
 INCOMPLETE = 3
 FORMULAS = {"gaussian": "y ~ x0 + x1 + x2", "binomial": "I(y > 0) ~ x0 + x1 + x2"}
-# By default, Dask's shuffle may buffer 1.1 GB on each worker.
-SMALL_BUFFERS = {"distributed.p2p.comm.buffer": "16 MB", "distributed.p2p.storage.buffer": "16 MB"}
+WIDE, EACH = 40, 50_000  # The columns of the table that exceeds memory, and the rows of a partition.
 
 
 def partition(number: int, rows: int, width: int, incomplete: int) -> pd.DataFrame:
@@ -59,8 +60,8 @@ def table(rows: int, columns: int, each: int, incomplete: int = INCOMPLETE) -> A
 def cluster(workers: int, limit: int | str = "auto") -> Iterator[Client]:
     """Start workers of one thread each, which have imported everything."""
     with (
-        tempfile.TemporaryDirectory() as folder,
-        dask.config.set({"temporary-directory": folder, **SMALL_BUFFERS}),
+        tempfile.TemporaryDirectory() as place,
+        dask.config.set({"temporary-directory": place}),
         LocalCluster(
             n_workers=workers,
             threads_per_worker=1,
@@ -81,23 +82,62 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def memory(workers: int, limit: int, columns: int = 40, each: int = 50_000) -> None:
-    """Impute and pool a table of four times the memory of all workers together."""
+@contextmanager
+def _four_times(workers: int, limit: int) -> Iterator[tuple[Client, Any, Callable[[str], None]]]:
+    """Give a client, a table of four times all its workers' memory, and a way to print the peaks so far."""
     from bench.blocks import peak_bytes
 
-    rows = math.ceil(4 * workers * limit / (8 * columns * each)) * each
+    rows = math.ceil(4 * workers * limit / (8 * WIDE * EACH)) * EACH
+    print(f"{rows:,} rows x {WIDE} columns, {8 * rows * WIDE / 1e6:,.0f} MB, m = 2")
+    print(f"{workers} worker(s) of {limit / 1e6:,.0f} MB")
     with cluster(workers, limit) as client:
         started = client.run(peak_bytes).keys()
-        imp = gm.impute(table(rows, columns, each, incomplete=1), m=2, seed=1, device="cpu", client=client)
-        imputed = max(client.run(peak_bytes).values())
-        slope = imp.pool(FORMULAS["gaussian"]).table.estimate["x0"]
-        peaks = client.run(peak_bytes)
-    size, shown = 8 * rows * columns, ", ".join(f"{peak / 1e6:,.0f}" for peak in peaks.values())
-    print(f"{rows:,} rows x {columns} columns, {size / 1e6:,.0f} MB, m = 2, {imp.settings['blocks']} blocks")
-    print(f"{workers} worker(s) of {limit / 1e6:,.0f} MB; table: {size / limit / workers:.1f} times that")
-    print(f"Peak of a worker: {imputed / 1e6:,.0f} MB while imputing; {shown} MB with pooling")
-    print(f"Peak of the client: {peak_bytes() / 1e6:,.0f} MB")
-    print(f"Workers restarted: {len(started - peaks.keys())}. Slope: {slope:.4f} for 0.5.")
+
+        def report(step: str) -> None:
+            peaks = client.run(peak_bytes)
+            print(
+                f"{step}. Peak so far: worker {max(peaks.values()) / 1e6:,.0f} MB, client "
+                f"{peak_bytes() / 1e6:,.0f} MB. Workers restarted: {len(started - peaks.keys())}.",
+                flush=True,
+            )
+
+        yield client, table(rows, WIDE, EACH, incomplete=1), report
+
+
+def count_right(done: pd.DataFrame, partition_info: dict[str, int]) -> pd.Series:
+    """Count the rows of a completed partition that have no gap, and each observed cell in its place."""
+    incomplete = partition(partition_info["number"], EACH, WIDE, 1)
+    right = (done[incomplete.columns] == incomplete) | incomplete.isna()
+    return pd.Series([(right.all(axis=1) & done.notna().all(axis=1)).sum()])
+
+
+def _check(frame: Any) -> str:
+    from bench.blocks import count_right
+
+    right = frame.map_partitions(count_right, meta=(None, "int64")).sum().compute()
+    return f"{right:,} rows complete and in their order"
+
+
+def memory(workers: int, limit: int) -> None:
+    """Impute a Dask frame of four times the workers' memory, pool it, and read a completed table back."""
+    with _four_times(workers, limit) as (client, frame, report):
+        imp = gm.impute(frame, m=2, seed=1, device="cpu", client=client)
+        report(f"Imputed in {imp.settings['blocks']} blocks")
+        report(f"Pooled, with a slope of {imp.pool(FORMULAS['gaussian']).table.estimate['x0']:.4f} for 0.5")
+        report(f"Read back {_check(imp[0])}")
+
+
+def folder(workers: int, limit: int) -> None:
+    """Impute and pool such a table with the commands. This needs about four times its size on disk."""
+    with _four_times(workers, limit) as (client, frame, report), tempfile.TemporaryDirectory() as place:
+        source, output = f"{place}/table", f"{place}/imputed"
+        frame.to_parquet(source, write_index=False, use_dictionary=False, compression=None)
+        options = ["--m", "2", "--seed", "1", "--device", "cpu", "--scheduler", client.scheduler.address]
+        if status := app(["impute", source, "-o", output, *options], standalone_mode=False):
+            sys.exit(status)
+        report(f"Wrote {_check(dd.read_parquet(f'{output}/imp-2', split_row_groups=False))}")
+        app(["pool", output, FORMULAS["gaussian"], "--device", "cpu"], standalone_mode=False)
+        report("Pooled")
 
 
 def _timed(client: Client, rows: int, block_rows: int) -> tuple[float, dict[str, float]]:
@@ -163,13 +203,14 @@ def _estimates(imp: gm.Imputations) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", help="memory, time or agreement; all by default")
-    parser.add_argument("--workers", type=int, default=1, help="of `memory`")
-    parser.add_argument("--limit", type=float, default=1e9, help="each worker's bytes, for `memory`")
+    parser.add_argument("parts", nargs="*", help="memory, folder, time or agreement; all by default")
+    parser.add_argument("--workers", type=int, default=1, help="of `memory` and `folder`")
+    parser.add_argument("--limit", type=float, default=1e9, help="each worker's bytes, for those two")
     parser.add_argument("--rows", type=float, default=3e6, help="of the larger table of `time`")
     arguments = parser.parse_args()
     parts = {
         "memory": lambda: memory(arguments.workers, int(arguments.limit)),
+        "folder": lambda: folder(arguments.workers, int(arguments.limit)),
         "time": lambda: timing(int(arguments.rows), int(arguments.rows) // 20),
         "agreement": lambda: agreement(100_000, 5),
     }

@@ -11,11 +11,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 from tables import mixed, quick
 from typer.testing import CliRunner
 
 import gpumixgb as gm
+from gpumixgb.blocks.scheduler import Cluster, task
 from gpumixgb.cli import app
 
 QUICK = [
@@ -146,7 +147,7 @@ def test_the_command_uses_a_scheduler(cluster, folder, tmp_path):
     assert len(list(tmp_path.glob("run/block*/*.npz"))) == 3 * 2
 
 
-def test_the_shuffle_buffers_follow_the_workers_limit(cluster):
+def test_shuffles_hold_little_that_a_worker_cannot_spill(cluster):
     def buffered_share(dask_worker):
         plugin = dask_worker.extensions["shuffle"]
         buffers = plugin.memory_limiter_comms.limit + plugin.memory_limiter_disk.limit
@@ -155,6 +156,22 @@ def test_the_shuffle_buffers_follow_the_workers_limit(cluster):
     with Client(cluster, set_as_default=False) as client:
         quick(dd.from_pandas(mixed(200), npartitions=2), block_rows=100, client=client)
         assert min(client.run(buffered_share).values()) <= 0.1
+        assert "system" in client.run(lambda: pa.default_memory_pool().backend_name).values()
+
+
+def test_a_worker_that_stays_paused_is_reported(monkeypatch):
+    monkeypatch.setattr("gpumixgb.blocks.scheduler._CHECK_SECONDS", 0.05)
+    with Client(
+        processes=False, n_workers=1, host="tcp://127.0.0.1", dashboard_address=None, set_as_default=False
+    ) as client:
+        scheduler = Cluster(client, "cpu")
+        assert scheduler.compute([task(time.sleep, 0.5)]) == [None]  # A slow task is no stall.
+        (worker,) = client.cluster.workers.values()
+        worker.memory_manager.memory_limit = 1
+        while worker.status is not Status.paused:
+            time.sleep(0.05)
+        with pytest.raises(gm.InputError, match="paused a worker for lack of memory"):
+            scheduler.compute([task(abs, 1)])
 
 
 def test_a_killed_worker_loses_nothing(cluster):

@@ -16,7 +16,7 @@ import pandas as pd
 from dask.dataframe.dispatch import hash_object_dispatch
 from dask.delayed import Delayed
 
-from gpumixgb.blocks.scheduler import Scheduler, dask_settings, limit_shuffle_buffers, task
+from gpumixgb.blocks.scheduler import Scheduler, dask_settings, task
 from gpumixgb.blocks.survey import Survey, library_of, with_types
 from gpumixgb.device import Array, namespace, to_host
 from gpumixgb.engine.hashing import RowGenerator
@@ -159,7 +159,6 @@ class Partitions:
 
 
 def _slice(frame: Any, number: int, count: int) -> Any:
-    limit_shuffle_buffers()  # Here it also reaches a worker that has just started.
     return frame.iloc[len(frame) * number // count : len(frame) * (number + 1) // count]
 
 

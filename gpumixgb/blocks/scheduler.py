@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property, reduce
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from tempfile import mkdtemp
 from threading import RLock
 from typing import Any, NamedTuple
@@ -16,14 +17,16 @@ from uuid import uuid4
 import dask
 import pyarrow as pa
 from dask.delayed import Delayed
-from distributed import as_completed, get_client, get_worker
+from distributed import Status, get_client, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from gpumixgb.device import choose
 from gpumixgb.engine.cluster import device_of, naming_failures
+from gpumixgb.errors import InputError
 
 _FAN_IN = 8
 _BUFFER_SHARE = 0.05  # Of a worker's memory, for each of the two buffers of its shuffles.
+_CHECK_SECONDS, _CHECKS_OF_A_STALL = 15.0, 3
 _CONFIG_LOCK = RLock()
 
 
@@ -50,9 +53,22 @@ def task(function: Callable[..., Any], *arguments: Any) -> Delayed:
 
 def _call(*parts: Any) -> Any:
     function, *arguments = (each.content if isinstance(each, Opaque) else each for each in parts)
-    # Dask shuffles through Arrow, whose pool keeps what was freed. A worker would pause for that memory.
-    pa.default_memory_pool().release_unused()
+    _limit_unmanaged_memory()  # Here it also reaches a worker that has just started.
     return function(*arguments)
+
+
+def _limit_unmanaged_memory() -> None:
+    """Limit what a worker's shuffles hold. Dask cannot spill that, and would pause the worker for good."""
+    try:
+        worker = get_worker()
+    except ValueError:
+        return
+    # Arrow's own pool keeps several times a partition's size after it is freed.
+    pa.set_memory_pool(pa.system_memory_pool())
+    # The buffers hold up to 1.1 GB, however little memory the worker has.
+    plugin, limit = worker.extensions["shuffle"], worker.memory_manager.memory_limit or MEMORY_LIMIT
+    for buffer in plugin.memory_limiter_comms, plugin.memory_limiter_disk:
+        buffer.limit = min(buffer.limit, int(_BUFFER_SHARE * limit))
 
 
 def _reduce(add: Callable[[Any, Any], Any], *terms: Any) -> Any:
@@ -117,7 +133,7 @@ class Cluster(Scheduler):
 
     def compute(self, tasks: Sequence[Delayed]) -> list[Any]:
         with naming_failures(self._client):
-            return self._client.gather(self._client.compute(list(tasks)))
+            return self._gather(self._client.compute(list(tasks)))
 
     def keep(
         self,
@@ -127,11 +143,35 @@ class Cluster(Scheduler):
     ) -> tuple[list[Delayed], list[Any]]:
         with naming_failures(self._client):
             futures = self._client.compute([*tasks, *(task(_summary, summarise, each) for each in tasks)])
-            for future in as_completed(futures[len(tasks) :], loop=self._client.loop):
-                future.result()
-                advance()
-            summaries = self._client.gather(futures[len(tasks) :])
+            summaries = self._gather(futures[len(tasks) :], advance)
         return [dask.delayed(future) for future in futures[: len(tasks)]], summaries
+
+    def _gather(self, futures: Sequence[Any], advance: Callable[[], None] = lambda: None) -> list[Any]:
+        finished: SimpleQueue[Any] = SimpleQueue()
+        for future in futures:
+            future.add_done_callback(finished.put)
+        try:
+            for _ in futures:
+                if (future := self._next(finished)).status != "finished":
+                    future.result()
+                advance()
+            return self._client.gather(futures)
+        finally:
+            for future in futures:  # The callbacks would keep the tasks alive.
+                future.release()
+
+    def _next(self, finished: SimpleQueue[Any]) -> Any:
+        """Wait for a future, unless all work stands still because workers are paused."""
+        stalls = 0
+        while stalls < _CHECKS_OF_A_STALL:
+            with suppress(Empty):
+                return finished.get(timeout=_CHECK_SECONDS)
+            paused = set(self._client.run(_is_paused, on_error="ignore").values())
+            stalls = stalls + 1 if True in paused and None not in paused else 0
+        raise InputError(
+            "Dask has paused a worker for lack of memory, and it has nothing left to spill. Give each worker "
+            "thread at least 1 GB and ten times the largest partition or row group, or lower `block_rows`."
+        )
 
     @cached_property
     def memory(self) -> Memory:
@@ -207,15 +247,9 @@ def _gpu_memory(name: str) -> int | None:
         return device.xp.cuda.runtime.memGetInfo()[1] if device.is_gpu else None
 
 
-def limit_shuffle_buffers() -> None:
-    """Lower the buffers of this worker's shuffles, which hold up to 1.1 GB however little memory it has."""
-    try:
-        worker = get_worker()
-    except ValueError:
-        return
-    plugin, limit = worker.extensions["shuffle"], worker.memory_manager.memory_limit or MEMORY_LIMIT
-    for buffer in plugin.memory_limiter_comms, plugin.memory_limiter_disk:
-        buffer.limit = min(buffer.limit, int(_BUFFER_SHARE * limit))
+def _is_paused(dask_worker: Any) -> bool | None:
+    """Tell whether Dask has paused an idle worker for its memory. Return None if it is at work."""
+    return None if dask_worker.state.executing else dask_worker.status is Status.paused
 
 
 def _worker_memory(device: str, dask_worker: Any) -> Memory:

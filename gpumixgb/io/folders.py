@@ -60,7 +60,8 @@ class Folder:
         dialect.check_applies(Path(f"{path.name}.parquet"))
         with _naming(path):
             found = ds.dataset(path.absolute(), format="parquet", partitioning="hive")
-        schemas, from_paths, pieces = [], {}, []
+        schemas, pieces = [], []
+        from_paths: dict[str, pa.Field] = {}
         for file in sorted(found.get_fragments(), key=lambda file: natural_sort_key(file.path)):
             with _naming(file.path), _opened(file.path) as opened:
                 schema, footer = opened.schema_arrow, opened.metadata
