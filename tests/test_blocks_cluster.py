@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster, Status
 from tables import mixed, quick
+from test_blocks import visits
 from typer.testing import CliRunner
 
 import gpumixgb as gm
@@ -85,6 +86,16 @@ def test_a_folder_gives_a_folder_that_any_reader_takes_for_the_long_form(table, 
         pd.testing.assert_frame_equal(
             pd.read_csv(tmp_path / "out.csv"), pd.read_csv(tmp_path / "long.parquet.csv"), atol=1e-2
         )
+
+
+def test_the_analyses_of_a_folder_know_its_clusters(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    for visit, part in visits().groupby("visit"):
+        part.to_parquet(folder / f"{visit}.parquet", index=False)
+    run("impute", folder, "-o", output := tmp_path / "out", *QUICK)
+    assert "cluster of 'id'" in run("describe", output, "--device", "cpu", code=1)
+    assert "median" in run("describe", output, "--device", "cpu", "--cluster", "none")
+    assert "cluster" in run("pool", output, "y ~ x", "--device", "cpu")
 
 
 def test_the_output_appears_whole_or_not_at_all(folder, tmp_path, monkeypatch):

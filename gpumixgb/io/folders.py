@@ -31,6 +31,7 @@ from gpumixgb.io.parquet import pandas_categories, retyped, row_labels, stackabl
 from gpumixgb.io.source import as_categories
 from gpumixgb.io.values import without_gaps
 
+_CLUSTER_KEY = b"gpumixgb.cluster"  # In an output's metadata, the column whose clusters were imputed.
 _PIECE_CELLS = 2_000_000
 _SAMPLED_PIECES, _SAMPLED_ROWS = 8, 10_000
 # Readers of Parquet skip a folder whose name starts with a dot, as `.imp=1` would.
@@ -93,7 +94,7 @@ class Folder:
     def read(self, piece: Piece) -> pa.Table:
         """Read a piece in the folder's schema. A column that its file lacks is all gaps."""
         with _naming(piece.path), _opened(piece.path) as file:
-            stored, columns = file.read_row_groups(piece.groups, use_threads=False), []
+            stored, columns = file.read_row_groups(piece.groups, self.schema.names, use_threads=False), []
             for field in self.schema:
                 if field.name in stored.column_names:
                     column = stored[field.name].cast(field.type)
@@ -127,7 +128,10 @@ class Folder:
             raise InputError("The folder is not a whole output of `gpumixgb impute`. Name one, or a file.")
         completed = [pieces for name, pieces in tables.items() if int(name.removeprefix("imp-"))]
         selected = replace(self, schema=pa.schema(map(self.schema.field, names), self.schema.metadata))
-        return from_long(selected.frame(list(zip(*completed, strict=True))), categorical, device)
+        frame = selected.frame(list(zip(*completed, strict=True)))
+        cluster = (self.schema.metadata or {}).get(_CLUSTER_KEY)
+        named = next((name for name in names if name.encode() == cluster), None)
+        return from_long(frame, categorical, device, named)
 
     def _partition(self, pieces: Sequence[Piece]) -> pd.DataFrame:
         return self._in_pandas(pa.concat_tables(map(self.read, pieces)))
@@ -146,6 +150,10 @@ class Folder:
         """Write each of the completed `tables` to a folder of its own, after the input if `original`."""
         scheduler = Scheduler.of(client, "cpu")
         starts = np.cumsum([0, *(piece.rows for piece in self.pieces)]).tolist()
+        metadata = {key: text for key, text in (self.schema.metadata or {}).items() if key != _CLUSTER_KEY}
+        if (cluster := tables.settings["cluster"]) is not None:
+            metadata[_CLUSTER_KEY] = cluster
+        schema = self.schema.with_metadata(metadata)
         for number in range(0 if original else 1, len(tables) + 1):
             folder = draft / f"imp-{number:0{len(str(len(tables)))}}"
             with naming_errors(folder):
@@ -156,7 +164,7 @@ class Folder:
                     folder / f"part-{i:0{len(str(len(partitions)))}}.parquet" for i in range(len(partitions))
                 )
                 jobs = zip(partitions, starts, paths, strict=False)
-                scheduler.compute([task(_write, *job, number, like, self.schema) for job in jobs])
+                scheduler.compute([task(_write, *job, number, like, schema) for job in jobs])
             gc.collect()  # This removes the files of the last shuffle but one.
 
 
