@@ -188,6 +188,28 @@ def test_a_found_cox_model_has_the_products_and_needs_proportional_hazards():
     assert gm.impute(study.ampute(rng, table), **options).settings["outcome_model"] is None
 
 
+def test_a_cox_model_is_found_by_its_names_or_by_many_rows():
+    study, rng, options = HOLDOUT["waves"], np.random.default_rng(0), {"m": 1, "maxit": 1, "seed": 1}
+    named = study.ampute(rng, study.draw(rng, 12_000))
+    unnamed = named.rename(columns={"time": "a"})
+    models = [gm.impute(each, **options).settings["outcome_model"] for each in (named[:4000], unnamed)]
+    assert models[0].startswith("Surv(time, y)") and models[1].startswith("Surv(a, y)")
+    assert gm.impute(unnamed[:4000], **options).settings["outcome_model"] is None
+
+
+@pytest.mark.parametrize("name", ["wage", "years"])
+def test_a_number_and_a_sex_are_not_taken_for_a_survival_outcome(name):
+    """Each passes as a Cox model in the incomplete column. One does not count from zero."""
+    rng = np.random.default_rng(0)
+    x, z = rng.normal(size=(2, 12_000))
+    first, second = rng.exponential(np.exp(-0.5 * x - z)), rng.exponential(np.exp(-z))
+    number = np.minimum(first, second) + 20 * (name == "years")
+    table = pd.DataFrame(
+        {name: number, "sex": first < second, "z": z, "x": np.where(rng.random(12_000) < 0.3, np.nan, x)}
+    )
+    assert gm.impute(table, m=1, maxit=1, seed=1, device="cpu").settings["outcome_model"] is None
+
+
 def test_the_command_turns_the_search_off(tmp_path):
     product_tables(1000)[1].to_csv(tmp_path / "in.csv", index=False)
     for name, options in ("on", []), ("off", ["--analysis", "none"]):

@@ -19,6 +19,7 @@ from gpumixgb.errors import ModelError
 from gpumixgb.methods.compatible import Compatible
 from gpumixgb.methods.outcome import OutcomeModel
 from gpumixgb.methods.registry import make_method
+from gpumixgb.models.fit import fit_model
 from gpumixgb.options import MethodKind, OutcomeChoice
 from gpumixgb.plan.outcome import is_completed, sample_rows, with_computed
 from gpumixgb.plan.parts import Part
@@ -35,8 +36,8 @@ _FEW_SWEEPS, _MANY_SWEEPS, _MUCH_NOISE = 2, 5, 0.4
 
 # A chain's states are alike, which costs the compatible draws a little of their score.
 _LOSS = 1.05
-# The squared z statistic from which a predictor's effect is taken to change with time.
-_CHANGING = 16.0
+# The squared z statistic from which a predictor is taken to bear on censoring, or to change with time.
+_CLEAR = 16.0
 _OVERDISPERSED = 1.4
 
 
@@ -154,7 +155,10 @@ def _judge_survival(setup: Setup, survival: Survival) -> OutcomeChoice | None:
         if trial is None:
             return None
         trial.run(setup.outcome_model(choice), range(_ITERATIONS))
-        return choice if trial.hazards_are_proportional() and not trial.verdict().is_above(_LOSS) else None
+        is_cox = (
+            trial.censoring_is_random(not survival.is_named(features)) and trial.hazards_are_proportional()
+        )
+        return choice if is_cox and not trial.verdict().is_above(_LOSS) else None
 
 
 @dataclass
@@ -216,6 +220,18 @@ class _Trial:
         residuals = model.residuals(columns, namespace(values).arange(len(values)), drawn)
         return float((residuals**2).mean()) > _OVERDISPERSED * float(model.design.outcome(columns)[0].mean())
 
+    def censoring_is_random(self, completely: bool) -> bool:
+        """Tell whether the hazard of censoring is free of the incomplete columns, or `completely` of all.
+
+        It is not where the supposed time is just one more number that goes with the others.
+        """
+        values, model, features = self.chain.values, self.method.outcome, self.work.context.matrix.features
+        time, event = model.design.outcome(model.read(values, slice(None)))
+        predictors = {column.index for column in (*model.columns, *model.others)} - {*model.outcome_indices}
+        sample = Sample.of(values, features, predictors, len(values))
+        fit = fit_model("cox", sample.terms.T.astype("float64"), (time, 1 - event), ridge=1.0)
+        return bool((fit.coef**2 <= _CLEAR * np.diag(fit.covariance))[sample.incomplete | completely].all())
+
     def hazards_are_proportional(self) -> bool:
         """Tell whether a Cox model also fits the first half of the follow-up, in each of its predictors."""
         values, model = self.chain.values, self.method.outcome
@@ -228,7 +244,7 @@ class _Trial:
         terms = Sample.of(
             values, self.work.context.matrix.features, {*model.names} - {*model.outcome_indices}, len(values)
         ).terms
-        return bool(((terms @ residuals) ** 2 <= _CHANGING * (terms**2 @ residuals**2)).all())
+        return bool(((terms @ residuals) ** 2 <= _CLEAR * (terms**2 @ residuals**2)).all())
 
     def verdict(self) -> Verdict:
         """Score both methods by the residuals that they give the hidden rows, and by their sizes."""

@@ -47,12 +47,12 @@ _BY_CHANCE = -20.0
 Read = Callable[[int], Column]
 
 
-def _words(name: Hashable) -> str:
+def words_of(name: Hashable) -> str:
     return " ".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", str(name))).lower()
 
 
 def _is_named_as_id(name: Hashable) -> bool:
-    return bool(_ID_NAME.fullmatch(_words(name)) or _UNIT_NAME.fullmatch(_words(name)))
+    return bool(_ID_NAME.fullmatch(words_of(name)) or _UNIT_NAME.fullmatch(words_of(name)))
 
 
 def candidates(table: Table, matrix: Matrix, allowed: Collection[int]) -> list[int]:
@@ -60,7 +60,7 @@ def candidates(table: Table, matrix: Matrix, allowed: Collection[int]) -> list[i
     xp, rows = namespace(matrix.values), table.n_rows
 
     def may_be_id(position: int) -> bool:
-        words = _words(table.names[position])
+        words = words_of(table.names[position])
         return position in allowed and not _TIME_NAME.search(words) and not _CATEGORY_NAME.search(words)
 
     features = [
@@ -144,7 +144,7 @@ class ClusterSample:
         if bool((ids != xp.rint(ids)).any()):
             return False
         gaps = float(xp.isnan(column.values).mean())
-        if _ID_NAME.fullmatch(_words(column.name)):
+        if _ID_NAME.fullmatch(words_of(column.name)):
             return gaps < 0.5
         size, is_number = len(self.rows) * self.stride / count, not column.kind.has_levels
         # The values of a count or an amount are heaped, where clusters are of like sizes.
@@ -220,7 +220,7 @@ class ClusterSample:
         pairs = float((self.grouping.sizes * (self.grouping.sizes - 1)).sum()) / 2
         features = [self.matrix.features[index] for index in self.others]
         features.sort(
-            key=lambda each: each.kind is not Kind.TIME and not _TIME_NAME.search(_words(each.name))
+            key=lambda each: each.kind is not Kind.TIME and not _TIME_NAME.search(words_of(each.name))
         )
         for feature in features[:_MOST_COMPARED]:
             if feature.gaps > 0.3 * len(self.matrix.values):
@@ -241,7 +241,7 @@ class ClusterSample:
         ranked = []
         for position, is_shared, ascends in self._times:
             feature = self.matrix.features[self.matrix.index_of[position]]
-            is_named = feature.kind is Kind.TIME or bool(_TIME_NAME.search(_words(feature.name)))
+            is_named = feature.kind is Kind.TIME or bool(_TIME_NAME.search(words_of(feature.name)))
             is_orderly = (is_shared or ascends) and not feature.gaps and not feature.levels
             if position in allowed and (is_named or (is_orderly and not _is_named_as_id(feature.name))):
                 ranked.append((feature.gaps > 0, not is_named, not is_shared, feature.levels > 0, position))

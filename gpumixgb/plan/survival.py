@@ -1,5 +1,6 @@
 """The search for a survival outcome whose time and event the user has not named."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from gpumixgb.device import Array, namespace, to_host
 from gpumixgb.models.cox import cumulative_hazard
 from gpumixgb.models.fit import fit_model
 from gpumixgb.models.ridge import solve_normal_equations
+from gpumixgb.plan.ids import words_of
 from gpumixgb.plan.outcome import sample_rows
 from gpumixgb.plan.products import Pair, Sample, quoted, regress, right_side
 from gpumixgb.table.column import Kind
@@ -21,6 +23,14 @@ _SAMPLE_ROWS, _FIRST_ROWS, _FEWEST_TIMES, _MOST_TRIED = 8000, 500, 20, 3
 _MOST_PRODUCTS, _MOST_CELLS = 6, 1 << 23
 # Squared t statistics: the least for the event's effect, and the most that is taken for no effect.
 _CLEAR, _NOISE = 50.0, 12.0
+# Follow-up counts from zero: its first percentile is at most this share of its median.
+_EARLIEST = 0.25
+# Many a number and a two-valued column fit a Cox model by chance. Without such names, it takes more rows.
+_TIME_NAME = re.compile(
+    r"time|surv|dur|follow|spell|tenure|\b(t|tte|fu|os|pfs|dfs|days|weeks|months|years)\b"
+)
+_EVENT_NAME = re.compile(r"event|status|stat\b|dead|death|died|alive|cens|fail|relaps|recur|progress|churn")
+_FEWEST_UNNAMED_ROWS = 10_000
 
 
 class Survival(NamedTuple):
@@ -31,6 +41,11 @@ class Survival(NamedTuple):
     is_higher: bool
     predictors: list[int]
     products: Sequence[Pair] = ()
+
+    def is_named(self, features: Sequence[Feature]) -> bool:
+        """Tell whether the name of the time or of the event suggests one."""
+        time, event = (words_of(features[index].name) for index in (self.time, self.event))
+        return bool(_TIME_NAME.search(time) or _EVENT_NAME.search(event))
 
     def formula(self, features: Sequence[Feature], event: str) -> str:
         predictors = right_side(features, self.predictors, self.products)
@@ -47,19 +62,28 @@ def find_survival(values: Array, features: Sequence[Feature], usable: Collection
         return None
     xp, complete = namespace(values), [index for index in usable if not features[index].gaps]
     ordered = xp.sort(gather(values, sample_rows(values, _FIRST_ROWS), complete), axis=1)
-    distinct, least = to_host((xp.diff(ordered, axis=1) > 0).sum(axis=1) + 1), to_host(ordered[:, 0])
+    distinct = to_host((xp.diff(ordered, axis=1) > 0).sum(axis=1) + 1)
+    quantiles = to_host(ordered[:, xp.asarray([0, ordered.shape[1] // 100, ordered.shape[1] // 2])])
     events = [index for index, count in zip(complete, distinct, strict=True) if count == 2]
     times = [
         index
-        for index, count, cell in zip(complete, distinct, least, strict=True)
-        if count >= _FEWEST_TIMES and _may_be_time(features[index], cell)
+        for index, count, (least, early, median) in zip(complete, distinct, quantiles, strict=True)
+        if count >= _FEWEST_TIMES
+        and _may_be_time(features[index], least)
+        and _value(features[index], early) <= _EARLIEST * _value(features[index], median)
     ]
-    if not events or not times:
+    pairs = [
+        (time, event)
+        for time in times
+        for event in events
+        if len(values) >= _FEWEST_UNNAMED_ROWS or Survival(time, event, True, []).is_named(features)
+    ]
+    if not pairs:
         return None
     sample = Sample.of(values, features, usable, _SAMPLE_ROWS)
     if not sample.incomplete.any():
         return None
-    for time, event in _likeliest_pairs(sample, times, events):
+    for time, event in _likeliest_pairs(sample, pairs):
         cells = gather(values, sample_rows(values, _SAMPLE_ROWS), [time, event]).astype("float64")
         higher = (cells[1] == cells[1].max()).astype("float64")
         zeros = xp.zeros(len(higher))
@@ -95,12 +119,16 @@ def _with_products(
     return found._replace(products=products) if len(products) < _MOST_PRODUCTS else None
 
 
+def _value(feature: Feature, cell: float) -> float:
+    return feature.centre + feature.scale * float(cell)
+
+
 def _may_be_time(feature: Feature, least: float) -> bool:
     is_number = feature.kind in (Kind.NUMBER, Kind.INTEGER)
-    return is_number and feature.centre + feature.scale * (float(least) + 1e-5) >= 0
+    return is_number and _value(feature, least + 1e-5) >= 0
 
 
-def _likeliest_pairs(sample: Sample, times: list[int], events: list[int]) -> list[tuple[int, int]]:
+def _likeliest_pairs(sample: Sample, candidates: list[tuple[int, int]]) -> list[tuple[int, int]]:
     """List the pairs whose two columns both go most with one incomplete column, given all the others."""
     gram = to_host(sample.terms @ sample.terms.T).astype("float64")
     precision = solve_normal_equations(gram, np.eye(len(gram)), 1e-4 * gram.max())
@@ -108,8 +136,7 @@ def _likeliest_pairs(sample: Sample, times: list[int], events: list[int]) -> lis
     strength = dict(zip(sample.columns.tolist(), partial[:, sample.incomplete], strict=True))
     pairs = {
         (time, event): np.minimum(strength[time], strength[event]).max()
-        for time in times
-        for event in events
+        for time, event in candidates
         if time in strength and event in strength
     }
     return sorted((pair for pair in pairs if pairs[pair] > _NOISE), key=lambda pair: -pairs[pair])[
