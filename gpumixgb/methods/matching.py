@@ -4,6 +4,8 @@ import numpy as np
 
 from gpumixgb.device import Array, launch, namespace, on_gpu
 
+_CHUNK = 1 << 14
+
 
 def match(donors: Array, recipients: Array, k: int, uniforms: Array) -> Array:
     """Find each recipient's donor, as a position in `donors`. Keys are finite, and each has a uniform."""
@@ -27,13 +29,20 @@ def nearest(donors: Array, recipients: Array, k: int, uniforms: Array) -> Array:
 
 def _nearest_on_cpu(donors: np.ndarray, keys: np.ndarray, k: int, uniforms: np.ndarray) -> np.ndarray:
     """Do on the CPU what kernels/match.cu does, with the same result."""
-    order = np.argsort(keys)  # Searching in order keeps to the cache.
-    keys, draw = keys[order], uniforms[order] * k
+    padded = np.concatenate([np.full(k + 1, -np.inf), donors, np.full(k + 1, np.inf)])
+    order, picks = _rough_order(keys), np.empty(len(keys), "int64")
+    for start in range(0, len(keys), _CHUNK):  # Short runs of neighbouring keys keep to the cache.
+        rows = order[start : start + _CHUNK]
+        picks[rows] = _nearest_padded(padded, keys[rows], k, uniforms[rows] * k)
+    return picks - (k + 1)
+
+
+def _nearest_padded(padded: np.ndarray, keys: np.ndarray, k: int, draw: np.ndarray) -> np.ndarray:
+    """Pick among donors that have k + 1 infinities at each end. A `draw` from 0 to k gives the rank."""
     rank = np.minimum(draw.astype(np.int64), k - 1)
 
     # The donors up to that rank are a window of rank + 1. Each donor that lies to the left of the key, and is
     # no further than its counterpart on the right, moves the window one place to the left.
-    padded = np.concatenate([np.full(k + 1, -np.inf), donors, np.full(k + 1, np.inf)])
     split = np.searchsorted(padded, keys)
     left, farthest = split.copy(), split + rank
     for step in range(k):
@@ -52,9 +61,15 @@ def _nearest_on_cpu(donors: np.ndarray, keys: np.ndarray, k: int, uniforms: np.n
         picks[tied] = _among_ties(
             padded, *(each[tied] for each in (keys, split, left, right, distance, draw - rank))
         )
-    result = np.empty_like(picks)
-    result[order] = picks - k - 1
-    return result
+    return picks
+
+
+def _rough_order(keys: np.ndarray) -> np.ndarray:
+    """Sort the keys' positions by 30 bits of each, as whole numbers, which is twice as quick as `argsort`."""
+    low, high = keys.min(initial=0), keys.max(initial=0)
+    packed = ((keys - low) * (2**30 / (high - low + 1e-30))).astype("int64") << 32 | np.arange(len(keys))
+    packed.sort()
+    return packed & 0xFFFFFFFF
 
 
 def _among_ties(
@@ -69,9 +84,14 @@ def _among_ties(
     """Choose among all donors at each distance, given the window [left, right) that reaches it."""
     left = left - (keys - donors[left - 1] == distance)
     last = right - 1 + (donors[right] - keys == distance)
-    changes = np.concatenate([[True], donors[1:] != donors[:-1], [True]])
-    starts, run = np.flatnonzero(changes), np.cumsum(changes[:-1]) - 1
-    sizes, left_run, right_run = np.diff(starts), run[left], run[last]
+    # Only the stretch of donors that these windows touch is searched for runs of equal keys.
+    first, stop = (
+        np.searchsorted(donors, donors[left.min()]),
+        np.searchsorted(donors, donors[last.max()], "right"),
+    )
+    changes = np.concatenate([[True], donors[first + 1 : stop] != donors[first : stop - 1], [True]])
+    starts, run = first + np.flatnonzero(changes), np.cumsum(changes[:-1]) - 1
+    sizes, left_run, right_run = np.diff(starts), run[left - first], run[last - first]
     left_count = sizes[left_run] * ((left < split) & (keys - donors[left] == distance))
     count = left_count + sizes[right_run] * ((last >= split) & (donors[last] - keys == distance))
     place = np.minimum((uniforms * count).astype(np.int64), count - 1)
