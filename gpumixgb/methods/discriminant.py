@@ -19,6 +19,8 @@ _VALIDATION_ROWS, _VALIDATION_CELLS, _MOST_DIRECTIONS = 500, 500_000, 16
 _SHARPNESS = (0.5, 1.0, 2.0, 4.0, 8.0)
 # It costs a float for each gap and level, so it must get this many more levels right than a score does.
 _LEAST_GAIN = 0.05
+# Matching on a score takes a donor about so many places away.
+_REACH = 3
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,10 @@ class Discriminant:
         chances = [softmax(sharpness * margins + prior)[truth] for sharpness in _SHARPNESS]
         best = int(np.argmax([float(xp.log(chance + 1e-4).mean()) for chance in chances]))
         ranked = levels[split.held_out][xp.argsort(score.predict(values, target.observed[split.held_out]))]
-        if not float(chances[best].mean()) > float((ranked[1:] == ranked[:-1]).mean()) + _LEAST_GAIN:
+        if (
+            not float(chances[best].mean())
+            > float((ranked[_REACH:] == ranked[:-_REACH]).mean()) + _LEAST_GAIN
+        ):
             return None
         return replace(model, sharpness=_SHARPNESS[best])
 
