@@ -5,25 +5,28 @@ import numpy as np
 from bench.validity.real import rdataset, real_study
 
 STUDIES = {
-    "diamonds": real_study(
+    "incomes": real_study(
         rdataset(
-            "ggplot2", "diamonds", ["price", "x", "y", "z"], log_price=lambda table: np.log(table.price)
+            "stevedata", "gss_wages", ["realrinc", "occ10"], log_income=lambda table: np.log(table.realrinc)
         ),
-        ("carat", "depth", "table"),
-        ("log_price",),
-        "log_price ~ carat * depth + I(carat**2) + table + clarity",
+        ("age", "prestg10", "childs"),
+        ("log_income",),
+        "log_income ~ age + I(age**2) + prestg10 + childs * gender + educcat",
     ),
-    "earnings": real_study(
-        rdataset("AER", "CPSSW8"),
-        ("education", "age", "gender"),
-        ("earnings",),
-        "earnings ~ education * gender + age + I(age**2)",
+    "mothers": real_study(
+        rdataset(
+            "wooldridge",
+            "labsup",
+            ["morekids", "boys2", "girls2", "samesex", "worked", "hours", "labinc", "faminc", "agesq"],
+        ),
+        ("kids", "nonmomi", "educ"),
+        ("weeks", "age"),
+        "weeks ~ kids + nonmomi + educ + I(educ**2) + kids:black + black + age + agefstm",
     ),
-    "pharmacy": real_study(
-        rdataset("Ecdat", "VietNamI", ["commune"]),
-        ("illness", "lnhhexp", "insurance"),
-        ("pharvis", "age"),
-        "pharvis ~ illness * insurance + I(illness**2) + lnhhexp + age",
-        "poisson",
+    "chemistry": real_study(
+        rdataset("mlmRev", "Chem97", ["lea", "school", "student", "gcsecnt"]),
+        ("gcsescore", "gender", "age"),
+        ("score",),
+        "score ~ gcsescore * gender + I(gcsescore**2) + age",
     ),
 }
