@@ -115,6 +115,8 @@ class Settings:
     nrounds: int | None = 100
     """Boosting rounds, or a forest's trees. The default method takes it for a limit, and needs none."""
     xgb_params: Mapping[str, Any] = field(default_factory=lambda: {"max_depth": 3, "eta": 0.3})
+    fine_params: Mapping[str, Any] = field(default_factory=dict)
+    """What replaces some of those for a column that only trees can follow, with little noise."""
     random_categories: bool = False
     """Whether a category is drawn at random, rather than as the likeliest class."""
 
@@ -146,6 +148,7 @@ METHODS = {
         initial="sequential",
         nrounds=None,
         xgb_params={"max_depth": 5, "eta": 0.3, "min_child_weight": 10},
+        fine_params={"min_child_weight": 1},
         random_categories=True,
     ),
     "mixgb-boot": Settings(),
@@ -190,7 +193,11 @@ def resolve(options: Options) -> Settings:
     if "xgb_params" in changes:
         from gpumixgb.xgb_params import checked
 
-        changes["xgb_params"] = {**settings.xgb_params, **checked(changes["xgb_params"])}
+        params = checked(changes["xgb_params"])
+        changes["xgb_params"] = {**settings.xgb_params, **params}
+        changes["fine_params"] = {
+            name: value for name, value in settings.fine_params.items() if name not in params
+        }
     if "pmm_link" in changes:
         changes["random_categories"] = True
     if sets_type:

@@ -29,7 +29,7 @@ def test_sharp_waves_are_followed(device):
         {"a": a, "b": b, "c": c, "x": 2 * np.sin(3 * a) + 2 * (b > 0) * np.cos(2 * c) + 0.1 * noise}
     )
     holes, _ = with_gaps(table, "x")
-    assert nrmse(gm.impute(holes, m=2, seed=1, device=device), holes, table, "x") < 0.2
+    assert nrmse(gm.impute(holes, m=2, seed=1, device=device), holes, table, "x") < 0.18
 
 
 @pytest.mark.parametrize(
@@ -69,6 +69,14 @@ def test_three_hundred_levels_that_four_numbers_fix_are_found(device, rounded, l
     assert (drawn(imputer.fit_impute(holes), holes, "g") == levels[gaps]).mean() > least
     imputer.save(tmp_path / "model")
     assert (gm.load(tmp_path / "model", device).transform(holes).g == levels)[gaps].mean() > least
+
+
+def test_a_score_that_nearly_tells_levels_apart_does_not_stand_in_for_the_discriminant():
+    rng, shape = np.random.default_rng(0), (5, 5, 4, 3)
+    numbers = np.floor(rng.random((20_000, 4)) * shape)
+    levels = rng.permutation(300)[np.ravel_multi_index(numbers.astype(int).T, shape)]
+    holes, gaps = with_gaps(pd.DataFrame(numbers).assign(g=pd.Categorical(levels)), "g", 0.2)
+    assert (drawn(gm.impute(holes, m=1, seed=1, device="cpu"), holes, "g") == levels[gaps]).mean() > 0.99
 
 
 def test_a_predictor_with_many_levels_is_used(device):

@@ -21,7 +21,9 @@ STORED = Path(__file__).parent / "stored"
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "model.gmx"
-    gm.Imputer(m=2, maxit=1, seed=1, device="cpu", bounds={"y": (0, None)}).fit(mixed()).save(path)
+    options = {"m": 2, "maxit": 1, "seed": 1, "device": "cpu", "bounds": {"y": (0, None)}}
+    # The default would grow trees on this table only by chance.
+    gm.Imputer(method="mixgb-boot", nrounds=3, **options).fit(mixed()).save(path)
     return path
 
 

@@ -6,22 +6,15 @@ sampler to a column's observed rows, given the other columns as they stand, and 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from gpumixgb.device import Array
 from gpumixgb.engine.record import ChainRecorder
 from gpumixgb.engine.related import RelatedColumns
-from gpumixgb.methods.base import Method, Sampler, Step
+from gpumixgb.methods.base import Fitter, Method, Step
 from gpumixgb.methods.column import Draw, Target
 from gpumixgb.methods.marginal import MarginalFill
 from gpumixgb.methods.streams import Purpose, Streams
 from gpumixgb.plan.relations import Relations
-
-
-class Fitter(Protocol):
-    """A method, or the stored samplers that stand in for one."""
-
-    def fit(self, step: Step) -> Sampler: ...
 
 
 @dataclass(frozen=True)

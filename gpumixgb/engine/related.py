@@ -300,7 +300,7 @@ def _mixed(keeps_first: Array, first: Draw, second: Draw) -> Draw:
     xp = namespace(keeps_first)
     mixed = {
         field: xp.where(keeps_first, getattr(first, field), getattr(second, field))
-        for field in ("donors", "values", "exact")
+        for field in ("donors", "values", "exact", "excess")
         if getattr(first, field) is not None and getattr(second, field) is not None
     }
     return Draw(error=first.error, **mixed)

@@ -195,7 +195,7 @@ def shown_settings(setup: Setup) -> dict[str, Any]:
     options = setup.options
     shown = {name: getattr(options, name) for name in ("method", *STUDY_OPTIONS)} | vars(setup.settings)
     shown |= setup.roles.names(setup.table)
-    del shown["takes"], shown["kind"], shown["burn_in"], shown["random_categories"]
+    del shown["takes"], shown["kind"], shown["burn_in"], shown["random_categories"], shown["fine_params"]
     shown["analysis"] = analysis_as_given(options)
     shown["outcome_model"] = setup.outcome and setup.outcome.formula
     if isinstance(options.nrounds, Mapping):

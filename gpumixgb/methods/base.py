@@ -53,12 +53,18 @@ class Sampler(Protocol):
         """Draw the column for these rows of the matrix."""
 
 
+class Fitter(Protocol):
+    """A method, or what stands in for one: its tuning, or its stored samplers."""
+
+    def fit(self, step: Step) -> Sampler: ...
+
+
 class Pilot(Protocol):
     """A chain that is run once before the others, for the fits and choices that they all share."""
 
     streams: Streams
 
-    def sweep(self, method: "Method", iteration: int, *, shifts: bool = True) -> None:
+    def sweep(self, method: Fitter, iteration: int, *, shifts: bool = True) -> None:
         """Draw each target once, given the others, and with `shifts` add its `delta`."""
 
     def steps(self, iteration: int) -> list[Step]:

@@ -4,14 +4,13 @@ Drawn one at a time, such columns barely move from where a chain began. So in th
 block, each column of it is drawn without those that come after it, which is one draw from their joint law.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpumixgb.device import Array, namespace
-from gpumixgb.methods.base import Context, Pilot, Sampler, Step
+from gpumixgb.methods.base import Sampler, Step
 from gpumixgb.methods.column import Draw, ObservedColumn, Target
-from gpumixgb.methods.two_part import TwoPartOutOfBag
 
 # Chains mix slowly once the other columns leave less than this share of a column's variance unexplained.
 _TIGHT = 0.3
@@ -31,45 +30,46 @@ class _ByRows:
         ]
         are_donors = all(draw.values is None for _, draw in draws)
         cells = xp.empty(len(rows), "int64" if are_donors else "float64")
+        excess = None if all(draw.excess is None for _, draw in draws) else xp.zeros(len(rows))
         for places, draw in draws:
             cells[places] = draw.donors if are_donors else column.cells_of(draw)
-        return Draw(donors=cells) if are_donors else Draw(values=cells)
+            if excess is not None and draw.excess is not None:
+                excess[places] = draw.excess
+        return Draw(donors=cells, excess=excess) if are_donors else Draw(values=cells)
 
 
-class BlockedOutOfBag(TwoPartOutOfBag):
-    """The default method, with blocks where the pilot finds a need for them."""
+@dataclass(frozen=True)
+class Blocks:
+    """By column: places among its gaps, each with the further columns that may not predict them."""
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        # By column: places among its gaps, each with the further columns that may not predict them.
-        self._row_sets: dict[int, list[tuple[Array, frozenset[int]]]] = {}
+    row_sets: Mapping[int, Sequence[tuple[Array, frozenset[int]]]] = field(default_factory=dict)
 
-    def prepare(self, pilot: Callable[[], Pilot]) -> None:
-        chain = pilot()
-        super().prepare(lambda: chain)
-        if self.settings.maxit == 1 or self.context.for_new_rows:
-            return
-        xp, steps, reduced = self.context.device.xp, chain.steps(1), []
-        if not any(self.tuning(step).unexplained < _TIGHT for step in steps):
-            return
-        for turns, rows in _blocks(self.context.targets, len(self.context.matrix.values)):
-            if not any(self.tuning(steps[turn]).unexplained < _TIGHT for turn in turns):
-                continue
-            for turn in turns[:-1]:
-                step, later = (
-                    steps[turn],
-                    frozenset(steps[other].target.index for other in turns if other > turn),
-                )
-                inside = rows[step.target.missing]
-                row_sets: Sequence[tuple[Array, frozenset[int]]]
-                row_sets = (xp.flatnonzero(inside), later), (xp.flatnonzero(~inside), frozenset())
-                self._row_sets[step.target.index] = [each for each in row_sets if len(each[0])]
-                reduced.append(_for_rows(step, *row_sets[0]))
-        self.context.parallel(lambda turn: self.tune(reduced[turn], thorough=True), len(reduced))
+    @classmethod
+    def find(cls, steps: Sequence[Step], unexplained: Sequence[float]) -> "Blocks":
+        """Find the blocks of a sweep, given the share of each column's variance that its model leaves."""
+        if min(unexplained) >= _TIGHT:
+            return cls()
+        targets, xp, row_sets = [step.target for step in steps], namespace(steps[0].values), {}
+        for turns, rows in _blocks(targets, len(steps[0].values)):
+            for turn in turns[:-1] if min(unexplained[turn] for turn in turns) < _TIGHT else ():
+                inside, later = rows[targets[turn].missing], targets[turn + 1 : turns.stop]
+                both = [
+                    (xp.flatnonzero(inside), frozenset(target.index for target in later)),
+                    (xp.flatnonzero(~inside), frozenset()),
+                ]
+                row_sets[targets[turn].index] = [each for each in both if len(each[0])]
+        return cls(row_sets)
 
-    def fit(self, step: Step) -> Sampler:
-        fit = super().fit
-        if not step.iteration or not (row_sets := self._row_sets.get(step.target.index)):
+    def reduced(self, steps: Sequence[Step]) -> list[Step]:
+        """List the further steps that blocks need tuned: those without a block's later columns."""
+        return [
+            _for_rows(step, *self.row_sets[step.target.index][0])
+            for step in steps
+            if step.target.index in self.row_sets
+        ]
+
+    def fit(self, step: Step, fit: Callable[[Step], Sampler]) -> Sampler:
+        if not step.iteration or not (row_sets := self.row_sets.get(step.target.index)):
             return fit(step)
         return _ByRows([(places, fit(_for_rows(step, places, later))) for places, later in row_sets])
 

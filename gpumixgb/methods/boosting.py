@@ -45,6 +45,7 @@ class Trainer:
         self.columns, self._check = list(columns), context.check
         self._params = {"max_bin": bins, **context.settings.xgb_params, "tree_method": "hist"}
         self._params |= {"device": context.device.name, "nthread": context.threads}
+        self._fine_params = dict(context.settings.fine_params)
         features = [context.matrix.features[index] for index in columns]
         types = ["c" if feature.levels > 2 else "q" for feature in features]
         # On a GPU, a matrix does not inherit the feature types of its reference.
@@ -55,10 +56,16 @@ class Trainer:
         self._edges = xgboost.QuantileDMatrix(sketched.T, max_bin=self._bins, **self._layout)
 
     def train(
-        self, rows: Rows, classes: int, rounds: int, seed: int, stopping: EarlyStopping | None = None
+        self,
+        rows: Rows,
+        classes: int,
+        rounds: int,
+        seed: int,
+        stopping: EarlyStopping | None = None,
+        is_fine: bool = False,
     ) -> tuple[xgboost.Booster, int]:
         """Train a booster, and count the rounds to use: all, or as many as help on the validation rows."""
-        params = self._params | _objective(classes) | {"seed": seed}
+        params = self._params | (self._fine_params if is_fine else {}) | _objective(classes) | {"seed": seed}
         if rows.margin is not None:
             params["base_score"] = 0.5 if classes else 0.0
         training = xgboost.QuantileDMatrix(**self._arguments(rows), ref=self._edges, max_bin=self._bins)

@@ -30,6 +30,8 @@ class Draw(NamedTuple):
     """The model's out-of-bag error, where it has one: 1 - R², or the share of wrong classes."""
     exact: Array | None = None
     """`values` in the column's own units, once the limits have been applied."""
+    excess: Array | None = None
+    """Amounts in the matrix's units by which values pass their donors', until the limits are applied."""
 
     def required_donors(self) -> Array:
         """Return the donors of a draw that is known to have them."""
@@ -71,6 +73,10 @@ class ObservedColumn:
     def has_sparse_donors(self) -> bool:
         return self.limits is not None and self.limits.has_sparse_donors
 
+    @property
+    def open_tails(self) -> tuple[int, ...]:
+        return () if self.limits is None else self.limits.open_tails
+
     def cells_of(self, draw: Draw) -> Array:
         """Give the matrix's values for a draw."""
         return self.cells[draw.donors] if draw.values is None else draw.values
@@ -105,6 +111,9 @@ class ObservedColumn:
             return draw
         elif limits.grid or (limits.is_shifted and floating):
             exact = limits.exact[draw.donors]
+            if limits.grid and draw.excess is not None:
+                passed = limits.grid.possible(limits.grid.snap(exact + self.feature.scale * draw.excess))
+                exact = namespace(exact).where(draw.excess == 0, exact, passed)
         else:
             return draw._replace(donors=limits.move_donors(draw.required_donors(), generator))
         exact = exact if limits is None else limits.move_values(exact, floating, generator)

@@ -14,8 +14,8 @@ from gpumixgb.errors import ModelError
 from gpumixgb.methods.base import Context, Method, Pilot, Sampler, Step
 from gpumixgb.methods.column import Draw, ObservedColumn, Target
 from gpumixgb.methods.compatible_draws import OutcomeDraw, PredictorDraw, Proposal, donors_of
+from gpumixgb.methods.half_sample import HalfSampleFitter
 from gpumixgb.methods.noise import Noise
-from gpumixgb.methods.out_of_bag import OutOfBag
 from gpumixgb.methods.outcome import OutcomeModel, Parameters
 from gpumixgb.methods.samplers import MOST_KEPT_DONORS
 from gpumixgb.methods.streams import Purpose, Streams
@@ -54,7 +54,7 @@ class Compatible(Method):
     def __init__(self, context: Context, outcome: OutcomeModel, default: Method) -> None:
         super().__init__(context)
         self.outcome = outcome.for_saving() if context.for_new_rows else outcome
-        self.default, self._proposer = default, OutOfBag(context)
+        self.default, self._proposer = default, HalfSampleFitter(context)
         self._scales: dict[int, _Scale] = {}
         self._proposals: dict[tuple[int, int], Proposal] = {}
         self._streams, self.parameters = Streams(CPU, 0, 0), None

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, groupby
 
 import numpy as np
 
@@ -120,11 +120,16 @@ class LinearTerms:
             main[self._plain :] = self._cells(values, rows, columns)[places] == codes
         return main
 
-    def _splines(self, main: Array) -> Array:
-        positions, knots = zip(*self.knots, strict=True)
-        splines = main[list(positions)]
-        splines -= np.array(knots, "float32")[:, None]
-        return np.maximum(splines, 0, out=splines)
+    def _splines(self, main: Array, out: Array) -> Array:
+        start = 0
+        for position, knots in self._knots_by_position:
+            np.subtract(main[position], knots, out=out[start : (start := start + len(knots))])
+        return np.maximum(out, np.zeros_like(main[0]), out=out)  # A scalar zero is several times slower.
+
+    @cached_property
+    def _knots_by_position(self) -> list[tuple[int, np.ndarray]]:
+        runs = groupby(self.knots, key=lambda knot: knot[0])
+        return [(position, np.array([[knot] for _, knot in run], "float32")) for position, run in runs]
 
     def _design_on_cpu(self, values: Array, rows: Array, design: Array) -> None:
         """Do on the CPU what kernels/design.cu does."""
@@ -134,7 +139,7 @@ class LinearTerms:
         for first, factor in enumerate(factors):
             np.multiply(factor, factors[first:], out=design[start : (start := start + len(factors) - first)])
         if self.knots:
-            design[start : start + len(self.knots)] = self._splines(main)
+            self._splines(main, design[start : start + len(self.knots)])
 
     def chunks(self, values: Array, rows: Array) -> list[slice]:
         return row_chunks(values, len(rows), min(self.width + 2, _WIDEST_CHUNK))
@@ -191,7 +196,9 @@ class LinearTerms:
                 cut = main[terms.factors].clip(-_FACTOR_LIMIT, _FACTOR_LIMIT)
                 total += np.einsum("cfr,fr->cr", form @ cut, cut)
             if self.knots:
-                total += by_class[:, -len(self.knots) :] @ terms._splines(main)
+                total += by_class[:, -len(self.knots) :] @ terms._splines(
+                    main, np.empty((len(self.knots), main.shape[1]), "float32")
+                )
             result[:, chunk] += total
         return result
 

@@ -12,9 +12,9 @@ from gpumixgb.methods.base import Context, Sampler, Step
 from gpumixgb.methods.clusters import Clusters
 from gpumixgb.methods.column import Draw, ObservedColumn, Target
 from gpumixgb.methods.constant import ConstantColumn
+from gpumixgb.methods.half_sample import HalfSampleFitter
 from gpumixgb.methods.mixgb import output_for
 from gpumixgb.methods.model import Model
-from gpumixgb.methods.out_of_bag import OutOfBag
 from gpumixgb.methods.residuals import Memory, ResidualModel, RowFit
 from gpumixgb.methods.samplers import Matching, Output, Prediction, thinned
 from gpumixgb.methods.selection import fit_log_spread
@@ -98,7 +98,7 @@ class MixedSampler:
         raise TypeError("A kept mixed model draws only once `bind` has given it the rows' clusters.")
 
 
-class Multilevel(OutOfBag):
+class MultilevelFitter(HalfSampleFitter):
     """Draws each column with its clusters' levels, or once for each cluster."""
 
     def __init__(self, context: Context) -> None:
@@ -120,14 +120,14 @@ class Multilevel(OutOfBag):
         }
         self._mixed: dict[tuple[int, frozenset[int]], ResidualModel] = {}
 
-    def tune(self, step: Step, thorough: bool) -> None:
+    def tune(self, step: Step, thorough: bool, observed: Array | None = None) -> None:
         key = step.target.index, step.excluded_predictors
         if constant := self._constant.get(step.target.index):
             if constant.needs_model or self.context.for_new_rows:
                 step = step if step.target is constant.target else constant.step(step)
                 self._tunings[key] = tune(replace(self.context, clusters=None), step, thorough)
             return
-        super().tune(step, thorough)
+        super().tune(step, thorough, observed)
         tuning = self._tunings[key]
         if tuning.model is None or tuning.is_determined:
             return
@@ -186,7 +186,7 @@ class Multilevel(OutOfBag):
     def _refit(self, step: Step, tuning: Tuning, mixed: ResidualModel, fit: RowFit) -> ResidualModel:
         """Fit the pilot's mixed model to a resample of the clusters."""
         rows = len(step.values)
-        is_rough = step.iteration < min(self.settings.burn_in, self.settings.maxit - 1)
+        is_rough = self.is_burn_in(step)
         if not self.settings.bootstrap:
             return mixed.resampled(fit.sample(rows, step.generator), None, is_rough)
         if rows <= 2 * _PILOT_ROWS:

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gpumixgb.methods.base import Context, Method
-from gpumixgb.methods.blocked import BlockedOutOfBag
 from gpumixgb.methods.compatible import Compatible
 from gpumixgb.methods.joint import JointNormal
 from gpumixgb.methods.marginal import Marginal
 from gpumixgb.methods.mixgb import Mixgb
-from gpumixgb.methods.multilevel import Multilevel
+from gpumixgb.methods.out_of_bag import OutOfBag
 from gpumixgb.methods.outcome import OutcomeModel
 from gpumixgb.methods.regression import Regression
 from gpumixgb.methods.small_groups import SmallGroups
@@ -17,7 +16,7 @@ from gpumixgb.methods.trees import TreeMethod
 from gpumixgb.options import MethodKind
 
 REGISTRY: dict[MethodKind, Callable[[Context], Method]] = {
-    MethodKind.OUT_OF_BAG: BlockedOutOfBag,
+    MethodKind.OUT_OF_BAG: OutOfBag,
     MethodKind.BOOSTING: Mixgb,
     MethodKind.REGRESSION: Regression,
     MethodKind.TREE: TreeMethod,
@@ -33,7 +32,7 @@ def make_method(context: Context, outcome: OutcomeModel | None) -> Method:
     if context.groups is not None:
         return SmallGroups(context)
     if context.clusters is not None:
-        return Multilevel(context)
+        return OutOfBag(context)
     kind, settings = REGISTRY[context.settings.kind], context.settings
     if outcome is None:
         return kind(context)

@@ -24,6 +24,8 @@ class Limits:
         The values that the column may take, if its fills need not be those of donors.
     has_sparse_donors, has_few_donors
         Whether donors lie far apart beside the error of a prediction, or are few beside the gaps.
+    open_tails
+        The sides, -1 and 1, with a long tail that is mostly gaps. Fills there may pass the donors.
     allowed
         A target's donors within the numeric bounds, in ascending order.
     """
@@ -38,6 +40,7 @@ class Limits:
     grid: Grid | None = None
     has_sparse_donors: bool = False
     has_few_donors: bool = False
+    open_tails: tuple[int, ...] = ()
     allowed: Any = field(default=None, repr=False)
 
     @property

@@ -12,6 +12,8 @@ from gpumixgb.methods.matching import nearest
 from gpumixgb.methods.model import LinearFit, Model
 from gpumixgb.methods.strata import PropensityStrata
 from gpumixgb.methods.streams import draw_below, draw_classes
+from gpumixgb.methods.tails import Tail
+from gpumixgb.methods.tilting import Matches, Tilt
 from gpumixgb.models.ridge import solve_normal_equations
 from gpumixgb.models.softmax import class_probabilities, likeliest_classes
 
@@ -50,13 +52,11 @@ class ResidualShift:
         prior = np.array([0.0, 1.0, 1.0]) * (sums[3, 3] / sums[0, 0] / _CALIBRATION_SD**2 + 1e-6)
         return cls(labels, predictions, *solve_normal_equations(sums[:3, :3], sums[:3, 3], prior).tolist())
 
+    def calibrated(self, predictions: Array) -> Array:
+        return self.intercept + predictions * (1 + self.slope + self.curvature * predictions)
+
     def residuals(self, donors: Array | slice) -> Array:
-        predictions = self.predictions[donors]
-        return (
-            self.labels[donors]
-            - self.intercept
-            - predictions * (1 + self.slope + self.curvature * predictions)
-        )
+        return self.labels[donors] - self.calibrated(self.predictions[donors])
 
     def aim(self, donors: Array, predictions: Array, values: Array, rows: Array) -> Array:
         """Compute the labels that these rows should get, given their predictions and their donors."""
@@ -69,12 +69,22 @@ class ResidualShift:
             )
         return aim
 
+    def matches(self, rows: Array, predictions: Array, places: Array, log_spreads: Array | None) -> Matches:
+        """Describe rows for a tilt. Past its turning point, the calibration curve is flat."""
+        xp, limited = namespace(rows), predictions
+        if self.curvature:
+            turn = -(1 + self.slope) / (2 * self.curvature)
+            limited = (xp.maximum if self.curvature > 0 else xp.minimum)(predictions, turn)
+        spreads = None if log_spreads is None else xp.exp(log_spreads)
+        return Matches(rows, predictions, places, self.calibrated(limited).astype("float32"), spreads)
+
 
 @dataclass(frozen=True)
 class Matching:
     """Predictive mean matching: each recipient takes one of the k donors whose predictions are nearest.
 
     donors[order] have the ascending `keys`, which are their predictions, set apart by any `strata`.
+    With a `tilt`, the donors next to that one stand beside it as candidates.
     """
 
     model: Model
@@ -85,25 +95,36 @@ class Matching:
     as_probability: bool = False
     strata: PropensityStrata | None = None
     shift: ResidualShift | None = None
+    tilt: Tilt | None = None
+    tails: tuple[Tail, ...] = ()
 
     def draw(self, column: ObservedColumn, values: Array, rows: Array, generator: Any) -> Draw:
         uniforms = generator.random(len(rows))
         predictions = matching_scale(self.model.predict(values, rows), self.as_probability)
         if self.shift is not None and column.has_sparse_donors:
             # No donor is near, so any lends its residual, and a calibration curve would only add error.
-            shift, lenders = (
+            straight, lenders = (
                 replace(self.shift, slope=0.0, curvature=0.0),
                 draw_below(len(self.donors), uniforms),
             )
-            return Draw(values=shift.aim(lenders, predictions, values, rows))
+            return Draw(values=straight.aim(lenders, predictions, values, rows))
         keys = predictions if self.strata is None else self.strata.keys(predictions, values, rows)
-        matched = self.order[nearest(self.keys, keys, self.k, uniforms)]
-        if self.shift is not None:
-            aim = self.shift.aim(matched, predictions, values, rows)
-            if self.shift.all_labels is not None:
-                return Draw(donors=nearest(self.shift.all_labels, aim, 1, uniforms))
-            matched = nearest(self.shift.labels, aim, 1, uniforms)
-        return Draw(donors=self.donors[matched])
+        places = nearest(self.keys, keys, self.k, uniforms)
+        if (shift := self.shift) is None:
+            return Draw(donors=self.donors[self.order[places]])
+        if self.tilt is None:
+            aim = shift.aim(self.order[places], predictions, values, rows)
+        else:
+            log_spreads = None if shift.log_spread is None else shift.log_spread.predict(values, rows)
+            matches = shift.matches(rows, predictions, places, log_spreads)
+            aim = self.tilt.draw(values, matches, generator.random(len(rows)))
+        if shift.all_labels is None:
+            draw = Draw(donors=self.donors[nearest(shift.labels, aim, 1, uniforms)])
+        else:
+            draw = Draw(donors=nearest(shift.all_labels, aim, 1, uniforms))
+        for tail in self.tails:
+            draw = tail.extend(draw, aim)
+        return draw
 
 
 def matching_scale(margins: Array, as_probability: bool) -> Array:
@@ -111,9 +132,14 @@ def matching_scale(margins: Array, as_probability: bool) -> Array:
     return special(margins).expit(margins) if as_probability else margins
 
 
-def sort_keys(keys: Array, has_ties: bool = True) -> tuple[Array, Array]:
-    """Give the order of the donors' keys, and the keys in that order."""
-    order = namespace(keys).argsort(keys, kind="stable" if has_ties else None)
+def sort_keys(keys: Array, has_ties: bool = True, generator: Any = None) -> tuple[Array, Array]:
+    """Give the order of the donors' keys, and the keys in that order. A `generator` shuffles ties."""
+    xp = namespace(keys)
+    if generator is None:
+        order = xp.argsort(keys, kind="stable" if has_ties else None)
+    else:
+        shuffled = xp.argsort(generator.random(len(keys)))
+        order = shuffled[xp.argsort(keys[shuffled])]
     return order, keys[order]
 
 

@@ -25,6 +25,8 @@ _SPLINE_STAGES = (
 )
 _ROWS_PAST_A_KNOT, _MOST_SPLINES = 25, 6
 _MOST_PILOT_COLUMNS = 64
+# A half of fewer rows may get up to twice the terms that it has ample rows for, and is then shrunk.
+_SMALL_HALF = 2000
 _QUANTILES = 40
 # A residual is rescaled for a recipient by no more than the square of this factor.
 _MOST_RESCALING = 4.0
@@ -45,9 +47,7 @@ def select_terms(
     """
     sample, scales = sample[: max(_SAMPLE_ROWS, rows // 4)], [target.labels]
     if may_rank:
-        starts, ranks = runs(target.labels)
-        scores = special(starts).ndtri((starts[:-1] + starts[1:]) / (2 * len(ranks)))
-        scales.insert(0, scores.astype("float32")[ranks])
+        scales.insert(0, normal_scores(target.labels))
     observed = target.observed[sample]
     classes = min(target.classes, _TESTED_CLASSES) if target.classes > 2 else 0
     responses = namespace(sample).concatenate([indicators(scale[sample], classes) for scale in scales])
@@ -59,7 +59,10 @@ def select_terms(
         return terms, scales[0]
 
     main = terms.design(values, observed)[1:]
-    residuals, room = _residuals(main, responses), int(0.9 * len(sample)) // AMPLE_ROWS
+    residuals, room = (
+        _residuals(main, responses),
+        min(int(0.9 * len(sample)), max(rows, _SMALL_HALF)) // AMPLE_ROWS,
+    )
     splines = (partial(_with_splines, *stage) for stage in _SPLINE_STAGES)
     for extend in (partial(_with_products), *splines) if nonlinear else ():
         if 0 < terms.width < room and (
@@ -70,6 +73,21 @@ def select_terms(
         return terms, scales[0]
     scored, raw = np.sqrt(to_host((residuals**2).sum(axis=1)))
     return terms, scales[int(raw * _jacobian(*scales) < scored)]
+
+
+def normal_scores(ascending: Array) -> Array:
+    starts, ranks = runs(ascending)
+    return special(starts).ndtri((starts[:-1] + starts[1:]) / (2 * len(ranks))).astype("float32")[ranks]
+
+
+def strongest_terms(values: Array, terms: LinearTerms, rows: Array, scores: Array, most: int) -> LinearTerms:
+    """Keep the main terms that go most with these rows' scores or their squares."""
+    if len(terms.columns) <= most:
+        return terms.main
+    strength = _score_statistics(
+        terms.main.design(values, rows)[1:], namespace(rows).stack([scores, scores**2])
+    )
+    return terms.only(sorted(np.argsort(-strength, kind="stable")[:most].tolist()))
 
 
 def _with_products(terms: LinearTerms, main: Array, residuals: Array, room: int) -> LinearTerms | None:

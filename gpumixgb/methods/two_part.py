@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 from gpumixgb.device import Array, namespace, to_host
 from gpumixgb.methods.base import Context, Sampler, Step
 from gpumixgb.methods.column import Draw, ObservedColumn, Target, runs
-from gpumixgb.methods.out_of_bag import OutOfBag
-from gpumixgb.methods.selection import fit_propensity
+from gpumixgb.methods.half_sample import HalfSampleFitter
 from gpumixgb.methods.streams import draw_below
-from gpumixgb.methods.tuning import tune
 
 # A spike has this share of the observed rows, and so many times the rows of any other value.
 _LEAST_SHARE, _LEAST_RATIO = 0.15, 4
@@ -36,9 +34,11 @@ class TwoPart:
         in_spike = self.indicator.draw(as_classes, values, rows, generator).donors == 1
         spike = self.start + draw_below(self.stop - self.start, generator.random(len(rows)))
         # The amounts' donors are numbered as if the spike were not there.
-        amounts = self.amount.draw(column, values, rows, generator).required_donors()
+        draw = self.amount.draw(column, values, rows, generator)
+        amounts = draw.required_donors()
         amounts = amounts + (amounts >= self.start) * (self.stop - self.start)
-        return Draw(donors=xp.where(in_spike, spike, amounts))
+        excess = None if draw.excess is None else draw.excess * ~in_spike
+        return Draw(donors=xp.where(in_spike, spike, amounts), excess=excess)
 
 
 class _Spike(NamedTuple):
@@ -70,31 +70,26 @@ def _find_spike(target: Target) -> _Spike | None:
     return _Spike(start, stop, indicator, amount)
 
 
-class TwoPartOutOfBag(OutOfBag):
-    """The default method, with two parts for a column that has a spike."""
+class TwoPartFitter:
+    """Fits the default's step to each part of a column that has a spike, and to any other column whole."""
 
     def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        is_plain = self.settings.pmm_type == 2 and not self.settings.pmm_link
+        is_plain = context.settings.pmm_type == 2 and not context.settings.pmm_link
         self._spikes = {target.index: _find_spike(target) for target in context.targets if is_plain}
-        self._indicators = OutOfBag(context)
+        self._amounts, self._indicators = HalfSampleFitter(context), HalfSampleFitter(context)
+        self.tuning = self._amounts.tuning
 
     def tune(self, step: Step, thorough: bool) -> None:
         if not (spike := self._spikes.get(step.target.index)):
-            return super().tune(step, thorough)
+            return self._amounts.tune(step, thorough)
         self._indicators.tune(_part(step, spike.indicator), thorough)
-        tuning, target = tune(self.context, _part(step, spike.amount), thorough), spike.indicator
-        if thorough:  # The gaps are set against all observed rows, as they too may lie in the spike.
-            order = namespace(target.observed).argsort(step.generator.random(len(target.observed)))
-            rows = target.observed[order], step.target.missing
-            propensity = fit_propensity(step.values, tuning.terms.main, *rows, tuning.dtype)
-            tuning = replace(tuning, propensity=propensity)
-        self._tunings[target.index, step.excluded_predictors] = tuning
+        # The gaps are set against all observed rows, as they too may lie in the spike.
+        return self._amounts.tune(_part(step, spike.amount), thorough, step.target.observed)
 
     def fit(self, step: Step) -> Sampler:
         if not (spike := self._spikes.get(step.target.index)):
-            return super().fit(step)
-        amount = super().fit(_part(step, spike.amount))
+            return self._amounts.fit(step)
+        amount = self._amounts.fit(_part(step, spike.amount))
         return TwoPart(self._indicators.fit(_part(step, spike.indicator)), amount, spike.start, spike.stop)
 
 

@@ -50,6 +50,8 @@ class Dependence:
         The expression of each column that is a linear function of others in every row.
     sparse, few
         The columns whose donors lie too far apart for their residuals, and those with very few donors.
+    open_tails
+        The sides of a column on which its gaps lie beyond its donors.
     anchors
         The one column that nearly determines a sparse one.
     orders
@@ -59,6 +61,7 @@ class Dependence:
     identities: dict[int, str] = field(default_factory=dict)
     sparse: set[int] = field(default_factory=set)
     few: set[int] = field(default_factory=set)
+    open_tails: dict[int, tuple[int, ...]] = field(default_factory=dict)
     anchors: dict[int, Anchor] = field(default_factory=dict)
     orders: dict[int, tuple[str | None, str | None]] = field(default_factory=dict)
 

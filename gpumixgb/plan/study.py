@@ -17,6 +17,7 @@ from gpumixgb.plan.expressions import Columns, evaluate
 from gpumixgb.plan.parts import Part
 from gpumixgb.plan.relations import Findings, Relations
 from gpumixgb.plan.skips import candidate_rows, classify, leaks
+from gpumixgb.plan.tails import open_tails
 from gpumixgb.process import one_blas_thread
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Kind
@@ -116,14 +117,19 @@ class Study:
                 ruled |= by_position(self._table, option, settings).keys()
         unruled = {index for position, index in index_of.items() if position not in ruled}
         unruled = unruled if options.predictors is None else set()
-        return find_dependence(self._matrix, self._columns, self._fillable, unruled, derived)
+        found = find_dependence(self._matrix, self._columns, self._fillable, unruled, derived)
+        # A follow-up's gaps say little of its tail, as most are rows that it does not apply to.
+        others = {index_of.get(position) for position in in_where} | found.sparse | found.few
+        found.open_tails = open_tails(
+            self._matrix, [index for index in self._fillable if index not in others]
+        )
+        return found
 
     def _make_limits(self) -> dict[int, Limits]:
         bounds, deltas = (self._by_index(name, getattr(self._options, name)) for name in ("bounds", "delta"))
         found, limits = self._found, {}
-        for index in sorted(
-            {*bounds, *deltas, *(found.sparse | found.few | found.orders.keys()).intersection(self._fillable)}
-        ):
+        beyond_donors = found.sparse | found.few | found.open_tails.keys()
+        for index in sorted({*bounds, *deltas, *(beyond_donors | found.orders.keys()) & {*self._fillable}}):
             column = self._columns.read(self._matrix.features[index].name)
             each = make_limits(self._columns, column, bounds.get(index, (None, None)), deltas.get(index, 0.0))
             low, high = found.orders.get(index, (None, None))
@@ -133,11 +139,12 @@ class Study:
                 high_text=each.high_text or high,
                 has_sparse_donors=index in found.sparse,
                 has_few_donors=index in found.few,
+                open_tails=found.open_tails.get(index, ()),
             )
             # The default lets a shift take a count or a date past the values that were observed.
             may_pass = each.is_shifted and not column.floating and not self._is_plain
             may_pass = may_pass and self._settings.kind is MethodKind.OUT_OF_BAG
-            if may_pass or each.low_text or each.high_text or index in found.sparse | found.few:
+            if may_pass or each.low_text or each.high_text or index in beyond_donors:
                 limits[index] = with_grid(each, Grid.of(column), column.floating, self._settings.makes_values)
         return limits
 

@@ -8,14 +8,14 @@ from typing import Any
 import pyarrow as pa
 
 from gpumixgb.device import Array
-from gpumixgb.engine.chain import Chain, Fitter, Job
+from gpumixgb.engine.chain import Chain, Job
 from gpumixgb.engine.record import ChainResults
 from gpumixgb.engine.run import open_part
 from gpumixgb.engine.saved.clusters import fit_clusters
 from gpumixgb.engine.saved.fitted import ColumnModels, DonorValues, FittedModel
 from gpumixgb.engine.unbatch import unbatch
 from gpumixgb.errors import InputError
-from gpumixgb.methods.base import Sampler
+from gpumixgb.methods.base import Fitter, Sampler
 from gpumixgb.methods.constant import GroupSampler
 from gpumixgb.methods.registry import make_method
 from gpumixgb.options import MethodKind, Options, resolve

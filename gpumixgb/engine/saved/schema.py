@@ -35,6 +35,8 @@ from gpumixgb.methods.samplers import Matching, Output, Prediction, RandomDonor,
 from gpumixgb.methods.serial import Serial
 from gpumixgb.methods.spells import Persistence
 from gpumixgb.methods.strata import PropensityStrata
+from gpumixgb.methods.tails import Tail
+from gpumixgb.methods.tilting import Tilt, ValueStatistics
 from gpumixgb.methods.two_part import TwoPart
 from gpumixgb.methods.units import ModelColumn
 from gpumixgb.plan.clusters import TimeScale
@@ -69,11 +71,17 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     ),
     "limits": (
         Limits,
-        _keys("exact low high delta low_text high_text shifts grid has_sparse_donors has_few_donors"),
+        _keys(
+            "exact low high delta low_text high_text shifts grid",
+            "has_sparse_donors has_few_donors open_tails",
+        ),
     ),
     "grid": (Grid, _keys("step offset decimals low high zero smallest mean")),
     "findings": (Findings, _keys("skipped latent hidden implied equations grids floors answered_shares")),
-    "matching": (Matching, _keys("model donors order keys k as_probability strata shift")),
+    "matching": (Matching, _keys("model donors order keys k as_probability strata shift tilt tails")),
+    "tilt": (Tilt, _keys("terms statistics residuals coefficients")),
+    "value statistics": (ValueStatistics, _keys("table low steps")),
+    "tail": (Tail, _keys("side donor label slope reach")),
     "prediction": (Prediction, _keys("model output")),
     "output": (Output, _keys("value")),
     "random donor": (RandomDonor, _keys("donors cumulative_weights")),

@@ -1,0 +1,110 @@
+"""The default on skewed and long-tailed columns: the tilt, and new values in a tail that is mostly gaps."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+from tables import drawn
+
+import gpumixgb as gm
+from gpumixgb.methods.column import Draw
+from gpumixgb.methods.linear import LinearTerms
+from gpumixgb.methods.selection import normal_scores
+from gpumixgb.methods.tails import Tail
+from gpumixgb.methods.tilting import Matches, Tilt, ValueStatistics
+
+
+def costs(rows=6000, side=1, at_random=False, seed=0):
+    """A long-tailed cost in cents, and the same with gaps where the bill that it drives is high."""
+    rng = np.random.default_rng(seed)
+    z = rng.normal(size=rows)
+    cost = np.exp(0.5 * z + rng.normal(0, 0.6, rows)).round(2)
+    bill = cost + rng.normal(size=rows)
+    table = pd.DataFrame({"z": z, "cost": side * cost, "bill": bill})
+    gaps = rng.random(rows) < (0.3 if at_random else expit(0.8 * bill - 2))
+    return table, table.assign(cost=table.cost.mask(gaps))
+
+
+def test_a_tilt_gives_draws_the_mean_and_spread_that_a_predictor_sets():
+    rng, rows = np.random.default_rng(0), np.arange(20_000)
+    group = rng.choice([-1.0, 1.0], len(rows))
+    labels = (0.2 * group + (1 + 0.15 * group) * rng.normal(size=len(rows))).astype("float32")
+    values, ascending, zeros = group[:, None].astype("float32"), np.sort(labels), np.zeros_like(labels)
+    statistics = ValueStatistics.of(ascending, normal_scores(ascending), ascending)
+    matches = Matches(
+        rows, zeros, rows, zeros, None
+    )  # Every row has one prediction, so neighbours are random.
+    tilt = Tilt(LinearTerms([0], [], False), statistics, labels).fit(values, matches, labels, None)
+    draws = tilt.draw(values, matches, rng.random(len(rows)))
+    for side in -1, 1:
+        assert draws[group == side].mean() == pytest.approx(0.2 * side, abs=0.04)
+        assert draws[group == side].std() == pytest.approx(1 + 0.15 * side, abs=0.04)
+
+
+def test_a_count_keeps_its_covariances_on_its_own_scale(device):
+    """Normal scores alone would weaken the slope on the count by two thirds."""
+    rng = np.random.default_rng(1)
+    z, rare = rng.normal(size=40_000), rng.random(40_000) < 0.5
+    count = rng.poisson(np.exp(0.5 * z)) + rare * (rng.random(40_000) < 0.05) * rng.poisson(12, 40_000)
+    table = pd.DataFrame(
+        {"z": z, "rare": rare * 1.0, "count": np.where(rng.random(40_000) < 0.5, count, np.nan)}
+    )
+    gaps = table["count"].isna()
+    fills = drawn(gm.impute(table, m=4, seed=1, device=device), table, "count").mean(axis=0)
+    assert np.cov(fills, rare[gaps])[0, 1] == pytest.approx(np.cov(count, rare)[0, 1], rel=0.2)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_fills_pass_the_donors_in_a_long_tail_that_is_mostly_gaps(device, side):
+    truth, table = costs(side=side)
+    imp = gm.impute(table, m=5, seed=1, device=device)
+    fills, true = side * drawn(imp, table, "cost"), side * truth.cost[table.cost.isna()].to_numpy()
+    assert imp.donors("cost") is None and fills.max() > (side * table.cost).max() and fills.min() > 0
+    assert np.array_equal(fills, fills.round(2))
+    assert fills[:, true > 8].mean() == pytest.approx(true[true > 8].mean(), rel=0.2)
+
+
+def test_fills_are_observed_values_where_gaps_fall_anywhere():
+    table = costs(at_random=True)[1]
+    imp = gm.impute(table, m=2, seed=1, device="cpu")
+    assert imp.donors("cost") is not None and np.isin(drawn(imp, table, "cost"), table.cost).all()
+
+
+def test_a_tail_keeps_to_a_spike_a_type_a_ceiling_and_bounds():
+    table = costs(12_000)[1]
+    cents = (table.cost * 100 * (np.arange(len(table)) % 3 > 0)).round().astype("Int64")
+    done = gm.impute(table.assign(cost=cents), m=1, seed=1, device="cpu", bounds={"cost": (0, 500)})[0].cost
+    assert done.dtype == "Int64" and done[cents.isna()].max() == 500
+    assert (done[cents.isna()] == 0).mean() == pytest.approx(1 / 3, abs=0.05)
+    capped = table.assign(cost=table.cost.clip(upper=3))
+    assert gm.impute(capped, m=1, seed=1, device="cpu")[0].cost.max() == 3
+
+
+def test_a_saved_model_tilts_and_extends_a_row_alike_in_any_batch(tmp_path):
+    table, new = costs()[1], costs(seed=1)[1]
+    imputer = gm.Imputer(m=1, seed=1, device="cpu").fit(table)
+    imputer.save(tmp_path / "model")
+    done, top = imputer.transform(new), new.bill.nlargest(20).index
+    assert done.cost.max() > table.cost.max()
+    assert gm.load(tmp_path / "model").transform(new.loc[top]).equals(done.loc[top])
+
+
+def test_a_resumed_run_has_the_same_tail(tmp_path):
+    table = costs(2000)[1].assign(z=lambda table: table.z.mask(table.index % 5 == 0))
+    first = gm.impute(table, m=2, seed=1, device="cpu", checkpoint=tmp_path)
+    (tmp_path / "part0-chain1.npz").unlink()
+    assert gm.impute(table, m=2, seed=1, device="cpu", checkpoint=tmp_path).long().equals(first.long())
+
+
+@given(st.integers(0, 1000), st.sampled_from([-1, 1]))
+def test_a_tail_rises_from_its_donor_within_its_reach(seed, side):
+    rng = np.random.default_rng(seed)
+    cells = np.sort(rng.standard_t(2, 200).round(1)).astype("float32")
+    labels, aims = normal_scores(cells), side * np.sort(rng.uniform(-5, 9, 50))
+    tail = Tail.fit(side, np.sort(rng.permutation(200)[:80]), labels, cells)
+    draw = tail.extend(Draw(donors=np.full(50, 100)), aims)
+    moved = side * aims > side * labels[tail.donor]
+    assert (draw.donors == np.where(moved, tail.donor, 100)).all() and not draw.excess[~moved].any()
+    assert (np.diff(side * draw.excess) >= 0).all() and abs(draw.excess).max() <= 3.001 * np.ptp(cells)
