@@ -103,7 +103,7 @@ def test_a_tail_rises_from_its_donor_within_its_reach(seed, side):
     rng = np.random.default_rng(seed)
     cells = np.sort(rng.standard_t(2, 200).round(1)).astype("float32")
     labels, aims = normal_scores(cells), side * np.sort(rng.uniform(-5, 9, 50))
-    tail = Tail.fit(side, np.sort(rng.permutation(200)[:80]), labels, cells)
+    tail = Tail.fit(side, np.sort(rng.permutation(200)[:80]), labels, cells, rng)
     draw = tail.extend(Draw(donors=np.full(50, 100)), aims)
     moved = side * aims > side * labels[tail.donor]
     assert (draw.donors == np.where(moved, tail.donor, 100)).all() and not draw.excess[~moved].any()

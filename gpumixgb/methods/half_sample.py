@@ -166,7 +166,9 @@ class HalfSampleFitter:
             matching,
             shift=shift,
             tilt=_fit_tilt(tuning, values, rows, matching.order, shift, scores) if is_tilted else None,
-            tails=tuple(Tail.fit(side, donors, tuning.labels, target.labels) for side in sides),
+            tails=tuple(
+                Tail.fit(side, donors, tuning.labels, target.labels, step.generator) for side in sides
+            ),
         )
 
 

@@ -1,6 +1,7 @@
 """Long tails, and the values past a column's last donors where the gaps lie in such a tail."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,8 @@ def long_tails(ascending: Array) -> list[int]:
 class Tail:
     """Past the `label` of one `donor`, the value rises with this `slope`, by at most `reach`.
 
-    Each chain fits the line to its own donors, so chains differ about as much as the tail is uncertain.
+    Each chain fits the line to its own donors. Half-samples understate how uncertain extremes are, so it
+    also scales the slope by a random factor from a half to one and a half.
     `side` is 1 for the upper tail, and -1 for the lower.
     """
 
@@ -37,17 +39,15 @@ class Tail:
     reach: float
 
     @classmethod
-    def fit(cls, side: int, donors: Array, labels: Array, cells: Array) -> "Tail":
+    def fit(cls, side: int, donors: Array, labels: Array, cells: Array, generator: Any) -> "Tail":
         """Fit it to ascending `donors`. The `labels` and `cells` are those of all observed rows."""
         xp, last = namespace(donors), donors[::side][-_TAIL_DONORS - 1 :]
-        extreme = xp.broadcast_to(cells[::side][-1], last.shape)
-        donor, label, cell, end = to_host(
-            xp.stack([last.astype("float64"), labels[last], cells[last], extreme])
-        )
+        extreme, uniforms = xp.broadcast_to(cells[::side][-1], last.shape), generator.random(len(last))
+        lines = last.astype("float64"), labels[last], cells[last], extreme, uniforms
+        donor, label, cell, end, uniform = to_host(xp.stack(lines))
         rise, run = (side * float((line - line[0]).sum()) for line in (cell, label))
-        return cls(
-            side, int(donor[0]), float(label[0]), rise / max(run, 1e-9), _REACH * abs(end[0] - cell[0])
-        )
+        slope = rise / max(run, 1e-9) * (0.5 + uniform[0])
+        return cls(side, int(donor[0]), float(label[0]), float(slope), float(_REACH * abs(end[0] - cell[0])))
 
     def extend(self, draw: Draw, labels: Array) -> Draw:
         """Move the rows of a draw whose labels lie in the tail onto the line."""

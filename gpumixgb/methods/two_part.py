@@ -16,7 +16,7 @@ from gpumixgb.methods.streams import draw_below
 # A spike has this share of the observed rows, and so many times the rows of any other value.
 _LEAST_SHARE, _LEAST_RATIO = 0.15, 4
 # With fewer rows outside it, splitting the donors costs more than it mends.
-_FEWEST_VALUES, _FEWEST_ROWS = 20, 1200
+_FEWEST_VALUES, _FEWEST_ROWS = 20, 600
 
 
 @dataclass(frozen=True)
