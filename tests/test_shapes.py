@@ -59,11 +59,12 @@ def test_a_count_keeps_its_covariances_on_its_own_scale(device):
 @pytest.mark.parametrize("side", [1, -1])
 def test_fills_pass_the_donors_in_a_long_tail_that_is_mostly_gaps(device, side):
     truth, table = costs(side=side)
-    imp = gm.impute(table, m=5, seed=1, device=device)
+    imp = gm.impute(table, m=20, seed=1, device=device)
     fills, true = side * drawn(imp, table, "cost"), side * truth.cost[table.cost.isna()].to_numpy()
     assert imp.donors("cost") is None and fills.max() > (side * table.cost).max() and fills.min() > 0
     assert np.array_equal(fills, fills.round(2))
-    assert fills[:, true > 8].mean() == pytest.approx(true[true > 8].mean(), rel=0.2)
+    is_far = table.bill[table.cost.isna()].to_numpy() > 8  # Here 99% of the rows are gaps.
+    assert (side * table.cost).max() < fills[:, is_far].mean() < 1.2 * true[is_far].mean()
 
 
 def test_fills_are_observed_values_where_gaps_fall_anywhere():
