@@ -60,8 +60,11 @@ def pool_file(
     said = " ".join([formula, *expressions.values(), *map(str, options.values())])
     uses_all = re.search(r"(?<![\w.])\.(?![\w.])", formula)
 
+    def unused(names: list[str]) -> list[str]:
+        return [name for name in names if not (uses_all or name in said)]
+
     def as_text(names: list[str]) -> list[str]:
-        return [*listed(categorical, names), *(name for name in names if not (uses_all or name in said))]
+        return [*listed(categorical, names), *unused(names)]
 
     table = read_long(path, dialect, as_text).table
     for name in listed(categorical, table.column_names):
@@ -72,7 +75,8 @@ def pool_file(
         table = table.set_column(table.column_names.index(name), name, as_categories(table[name]))
     options = in_library_terms(options, table.column_names)
     found = None if "cluster" in options else "auto"  # The model is checked against any that are found.
-    imputations = long_imputations(path, dialect, table, device, found).assign(**expressions)
+    imputations = long_imputations(path, dialect, table, device, found, unused(table.column_names))
+    imputations = imputations.assign(**expressions)
     pooled = imputations.pool(formula, **options)
     result = pooled.table
     if exponentiate:

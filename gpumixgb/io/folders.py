@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,6 +30,7 @@ from gpumixgb.io.long import long_schema
 from gpumixgb.io.parquet import pandas_categories, retyped, row_labels, stackable
 from gpumixgb.io.source import as_categories
 from gpumixgb.io.values import without_gaps
+from gpumixgb.table.completions import LEAD
 
 _CLUSTER_KEY = b"gpumixgb.cluster"  # In an output's metadata, the column whose clusters were imputed.
 _PIECE_CELLS = 2_000_000
@@ -118,8 +119,10 @@ class Folder:
             tasks = [task(reader._partition, group) for group in groups or zip(self.pieces)]
             return dd.from_delayed(tasks, self._in_pandas(self.schema.empty_table()), verify_meta=False)
 
-    def imputations(self, names: Sequence[str], categorical: Sequence[str], device: str) -> Imputations:
-        """Take these columns of a folder that `write` made for completed tables."""
+    def imputations(
+        self, names: Sequence[str], categorical: Sequence[str], device: str, unused: Collection[str] = ()
+    ) -> Imputations:
+        """Take these columns of a folder that `write` made for completed tables, less the `unused`."""
         tables: dict[str, list[Piece]] = {}
         for piece in self.pieces:
             tables.setdefault(Path(piece.path).parent.name, []).append(piece)
@@ -127,10 +130,12 @@ class Folder:
         if len(sizes) > 1 or not all(map(_WRITTEN.fullmatch, tables)):
             raise InputError("The folder is not a whole output of `gpumixgb impute`. Name one, or a file.")
         completed = [pieces for name, pieces in tables.items() if int(name.removeprefix("imp-"))]
-        selected = replace(self, schema=pa.schema(map(self.schema.field, names), self.schema.metadata))
-        frame = selected.frame(list(zip(*completed, strict=True)))
         cluster = (self.schema.metadata or {}).get(_CLUSTER_KEY)
         named = next((name for name in names if name.encode() == cluster), None)
+        names = [name for name in names if name not in unused or name in (*LEAD, named)]
+        selected = replace(self, schema=pa.schema(map(self.schema.field, names), self.schema.metadata))
+        frame = selected.frame(list(zip(*completed, strict=True)))
+        categorical = [name for name in categorical if name in names]
         return from_long(frame, categorical, device, named)
 
     def _partition(self, pieces: Sequence[Piece]) -> pd.DataFrame:

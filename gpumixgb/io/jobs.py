@@ -171,13 +171,21 @@ def read_long(path: Path, dialect: Dialect, as_text: AsText) -> Source:
 
 
 def long_imputations(
-    path: Path, dialect: Dialect, table: pa.Table, device: str = "auto", cluster: str | None = "auto"
+    path: Path,
+    dialect: Dialect,
+    table: pa.Table,
+    device: str = "auto",
+    cluster: str | None = "auto",
+    unused: Collection[str] = (),
 ) -> "Imputations":
-    """Make imputations of what `read_long` gave, with the columns and categories that `table` has now."""
+    """Make imputations of what `read_long` gave, with the columns and categories that `table` has now.
+
+    A folder's `unused` columns are not read.
+    """
     if not path.is_dir():
         return with_clusters(table, device, cluster)
     categorical = [field.name for field in table.schema if pa.types.is_dictionary(field.type)]
-    return _folders().Folder.open(path, dialect).imputations(table.column_names, categorical, device)
+    return _folders().Folder.open(path, dialect).imputations(table.column_names, categorical, device, unused)
 
 
 def apply_file(
