@@ -1,5 +1,7 @@
 """The default on skewed and long-tailed columns: the tilt, and new values in a tail that is mostly gaps."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -32,7 +34,7 @@ def test_a_tilt_gives_draws_the_mean_and_spread_that_a_predictor_sets():
     group = rng.choice([-1.0, 1.0], len(rows))
     labels = (0.2 * group + (1 + 0.15 * group) * rng.normal(size=len(rows))).astype("float32")
     values, ascending, zeros = group[:, None].astype("float32"), np.sort(labels), np.zeros_like(labels)
-    statistics = ValueStatistics.of(ascending, normal_scores(ascending), ascending)
+    statistics = ValueStatistics.of(ascending, normal_scores(ascending), ascending, 0.001)
     matches = Matches(
         rows, zeros, rows, zeros, None
     )  # Every row has one prediction, so neighbours are random.
@@ -81,6 +83,59 @@ def test_a_tail_keeps_to_a_spike_a_type_a_ceiling_and_bounds():
     assert (done[cents.isna()] == 0).mean() == pytest.approx(1 / 3, abs=0.05)
     capped = table.assign(cost=table.cost.clip(upper=3))
     assert gm.impute(capped, m=1, seed=1, device="cpu")[0].cost.max() == 3
+
+
+def test_a_tilt_does_not_favour_the_extremes_of_a_column_that_nothing_predicts():
+    ratios = []
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(rng.normal(size=(4000, 15)))
+        table["y"] = np.where(rng.random(4000) < 0.3, np.nan, np.exp(1.5 * rng.normal(size=4000)))
+        ratios.append(
+            drawn(gm.impute(table, m=4, seed=seed, device="cpu"), table, "y").mean() / table.y.mean()
+        )
+    assert np.mean(ratios) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda cost: (cost * 17).round().astype("Int8"),
+        lambda cost: (cost * 9000).astype("float16"),
+        lambda cost: cost.map(lambda value: Decimal(f"{value:.2f}"), na_action="ignore"),
+    ],
+    ids=["Int8", "float16", "Decimal"],
+)
+def test_a_tail_stays_within_the_columns_type(convert):
+    table = costs()[1]
+    table["cost"] = convert(table.cost)
+    for done in gm.impute(table, m=3, seed=1, device="cpu"):
+        assert done.cost.dtype == table.cost.dtype and np.isfinite(done.cost.astype(float)).all()
+        assert len(set(map(type, done.cost))) == 1
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [lambda cost: cost.mask(cost > 5.5, 999.0), lambda cost: 2 ** np.log2(cost).round()],
+    ids=["codes", "titres"],
+)
+def test_codes_and_steps_are_not_extended(convert):
+    table = costs()[1]
+    assert gm.impute(table.assign(cost=convert(table.cost)), m=1, seed=1).donors("cost") is not None
+
+
+def test_a_tail_is_found_beside_a_column_with_the_same_gaps():
+    table = costs()[1]
+    table["again"] = table.cost * np.exp(np.random.default_rng(1).normal(0, 0.5, len(table)))
+    assert drawn(gm.impute(table, m=5, seed=1, device="cpu"), table, "cost").max() > table.cost.max()
+
+
+def test_a_tail_is_drawn_again_at_a_bound_that_is_an_expression():
+    table = costs()[1]
+    bounds = {"cost": (0, "bill + 1")}
+    fills = drawn(gm.impute(table, m=5, seed=1, device="cpu", bounds=bounds), table, "cost")
+    limit = table.bill[table.cost.isna()].to_numpy() + 1
+    assert (fills > limit - 0.01)[:, limit > 6].mean() < 0.02
 
 
 def test_a_saved_model_tilts_and_extends_a_row_alike_in_any_batch(tmp_path):

@@ -86,7 +86,7 @@ class RelatedColumns:
             return draw.exact
         if draw.donors is None:
             return target.feature.centre + target.feature.scale * draw.required_values().astype("float64")
-        return self._donors[target.feature.name][draw.donors]
+        return target.with_excess(self._donors[target.feature.name][draw.donors], draw)
 
     def draw(self, sampler: Sampler, step: Step, shifts: bool = True) -> Draw:
         """Draw a step's target within its limits, and in agreement with the answers to its follow-ups."""

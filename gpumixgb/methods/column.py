@@ -100,6 +100,13 @@ class ObservedColumn:
             donors = namespace(exact).searchsorted(limits.exact[:-1], exact)
         return Draw(donors, (exact - self.feature.centre) / self.feature.scale, exact=exact)
 
+    def with_excess(self, exact: Array, draw: Draw) -> Array:
+        """Add a draw's excess to its donors' exact values, on the column's grid."""
+        if draw.excess is None or self.limits is None or (grid := self.limits.grid) is None:
+            return exact
+        passed = grid.possible(grid.snap(exact + self.feature.scale * draw.excess))
+        return namespace(exact).where(draw.excess == 0, exact, passed)
+
     def apply_limits(self, draw: Draw, generator: Any, limits: Limits | None = None) -> Draw:
         """Shift a sampler's draw by `delta`, and move it within `bounds`: the column's, or these rows'."""
         limits, floating = limits or self.limits, self.feature.floating
@@ -110,10 +117,7 @@ class ObservedColumn:
         elif limits is None:
             return draw
         elif limits.grid or (limits.is_shifted and floating):
-            exact = limits.exact[draw.donors]
-            if limits.grid and draw.excess is not None:
-                passed = limits.grid.possible(limits.grid.snap(exact + self.feature.scale * draw.excess))
-                exact = namespace(exact).where(draw.excess == 0, exact, passed)
+            exact = self.with_excess(limits.exact[draw.donors], draw)
         else:
             return draw._replace(donors=limits.move_donors(draw.required_donors(), generator))
         exact = exact if limits is None else limits.move_values(exact, floating, generator)

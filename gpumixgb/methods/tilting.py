@@ -18,6 +18,8 @@ from gpumixgb.models.softmax import softmax
 
 STATISTICS = 4
 _CANDIDATES, _GRID = 8, 2048
+# A term is cut off at this many standard deviations, so that no row's weights are an extrapolation.
+_TERM_LIMIT = 4.0
 _FIRST, _SECOND = np.triu_indices(STATISTICS)
 
 
@@ -26,28 +28,38 @@ class ValueStatistics:
     """A value's normal score, the value itself, and their squares: a line for each, in standard deviations.
 
     `table` has them at evenly spaced labels, which begin at `low` and are `steps` to the unit.
+    `largest_square` is the greatest of its last line.
     """
 
     table: Array
     low: float
     steps: float
+    largest_square: float
 
     @classmethod
-    def of(cls, labels: Array, scores: Array, cells: Array) -> "ValueStatistics":
-        """Tabulate them from the observed rows, which are in ascending order."""
-        xp, (low, high) = namespace(labels), to_host(labels[:: len(labels) - 1]).tolist()
-        donors = xp.searchsorted(
-            (labels[:-1] + labels[1:]) / 2, xp.linspace(low, high, _GRID, dtype="float32")
-        )
-        lines = []
-        for scale in scores, cells:
-            scale = (scale - scale.mean()) / scale.std()
-            lines += [scale[donors], scale[donors] ** 2 / ((scale**2).std() + 0.1)]
-        return cls(xp.stack(lines).astype("float32"), low, (_GRID - 1) / (high - low))
+    def of(cls, labels: Array, scores: Array, cells: Array, outer_share: float) -> "ValueStatistics":
+        """Tabulate them from the observed rows, which are in ascending order.
+
+        Weights that were fitted to a few extremes would be noise, and would give those too great a chance.
+        So the `outer_share` at each end count as one value, except in the last line, whose slopes are shrunk.
+        """
+        xp, outer = namespace(labels), int(outer_share * len(labels))
+        low, high = to_host(labels[:: len(labels) - 1]).tolist()
+        points = xp.linspace(low, high, _GRID, dtype="float32")
+        donors = xp.searchsorted((labels[:-1] + labels[1:]) / 2, points)
+        score, value = (_standard(xp.clip(each, each[outer], each[-1 - outer])) for each in (scores, cells))
+        lines = score, _standard(score**2), value, _standard(_standard(cells) ** 2)
+        table = xp.stack([line[donors] for line in lines]).astype("float32")
+        return cls(table, low, (_GRID - 1) / (high - low), float(abs(table[-1]).max()))
 
     def at(self, labels: Array) -> Array:
         places = namespace(labels).clip(labels * self.steps + (0.5 - self.low * self.steps), 0, _GRID - 1)
         return self.table.take(places.astype("int64"), axis=1)
+
+
+def _standard(line: Array) -> Array:
+    """Standardise a line. One that barely varies is not magnified."""
+    return (line - line.mean()) / (line.std() + 0.01)
 
 
 @dataclass(frozen=True)
@@ -86,7 +98,8 @@ class Tilt:
         return labels
 
     def _design(self, values: Array, matches: Matches, chunk: slice) -> Array:
-        return self.terms.design(values, matches.rows[chunk], matches.predictions[None, chunk])
+        design = self.terms.design(values, matches.rows[chunk], matches.predictions[None, chunk])
+        return namespace(design).clip(design, -_TERM_LIMIT, _TERM_LIMIT, out=design)
 
     def _chunks(self, values: Array, matches: Matches) -> list[slice]:
         return row_chunks(values, len(matches.rows), 4 * STATISTICS * _CANDIDATES)
@@ -116,6 +129,8 @@ class Tilt:
         blocks[_FIRST, :, _SECOND] = blocks[_SECOND, :, _FIRST] = upper
         hessian = blocks.reshape(STATISTICS * size, -1)
         penalty = 1 + 1e-5 * np.diag(hessian)
+        # By this prior, the terms change the log weight of the most extreme value by about 1.
+        penalty[1 - size : -1] += size * self.statistics.largest_square**2
         theta = -solve_normal_equations(hessian, on_host[-STATISTICS:].ravel(), penalty)
         slopes, gradient = xp.asarray(theta.reshape(STATISTICS, size).astype("float32")), 0
         for design, differences, weight in pieces:

@@ -44,7 +44,7 @@ _LEAST_EIGENVALUE = 1e-3
 # Products and splines, which nearly repeat each other, then get this ridge penalty. It is too much for a
 # column of which they leave less than the second number unexplained.
 _ROUNDING_PENALTY, _NEARLY_EXACT = 1e-4, 0.01
-_MOST_TILT_TERMS, _FEWEST_TILT_TERMS = 20, 2
+_MOST_TILT_TERMS, _FEWEST_TILT_TERMS, _EXTREMES_PER_TERM = 20, 2, 2
 
 
 @dataclass(frozen=True)
@@ -293,11 +293,10 @@ def _with_tilt(context: Context, values: Array, tuning: Tuning, sample: Array) -
         return tuning
     sample = sample[:_SAMPLE_ROWS]
     scores = normal_scores(target.labels) if tuning.labels is target.labels else tuning.labels
-    return replace(
-        tuning,
-        tilt_terms=strongest_terms(values, tuning.terms, target.observed[sample], scores[sample], most),
-        statistics=ValueStatistics.of(tuning.labels, scores, target.labels),
-    )
+    terms = strongest_terms(values, tuning.terms, target.observed[sample], scores[sample], most)
+    outer_share = _EXTREMES_PER_TERM * (terms.width + 2) / donors
+    statistics = ValueStatistics.of(tuning.labels, scores, target.labels, outer_share)
+    return replace(tuning, tilt_terms=terms, statistics=statistics)
 
 
 def _is_determined(tuning: Tuning, values: Array) -> bool:

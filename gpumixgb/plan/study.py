@@ -21,7 +21,7 @@ from gpumixgb.plan.tails import open_tails
 from gpumixgb.process import one_blas_thread
 from gpumixgb.table.base import Table
 from gpumixgb.table.column import Kind
-from gpumixgb.table.grid import Grid
+from gpumixgb.table.grid import Grid, type_range
 from gpumixgb.table.matrix import Feature, Matrix
 
 _WITHOUT_PREDICTORS = MethodKind.MEAN, MethodKind.SAMPLE, MethodKind.JOINT_NORMAL
@@ -120,10 +120,12 @@ class Study:
         found = find_dependence(self._matrix, self._columns, self._fillable, unruled, derived)
         # A follow-up's gaps say little of its tail, as most are rows that it does not apply to.
         others = {index_of.get(position) for position in in_where} | found.sparse | found.few
-        found.open_tails = open_tails(
-            self._matrix, [index for index in self._fillable if index not in others]
-        )
+        tails = open_tails(self._matrix, [index for index in self._fillable if index not in others])
+        found.open_tails = {index: sides for index, sides in tails.items() if self._type_range(index)}
         return found
+
+    def _type_range(self, index: int) -> tuple[float, float] | None:
+        return type_range(self._columns.example(self._matrix.features[index].name).type)
 
     def _make_limits(self) -> dict[int, Limits]:
         bounds, deltas = (self._by_index(name, getattr(self._options, name)) for name in ("bounds", "delta"))
@@ -145,7 +147,10 @@ class Study:
             may_pass = each.is_shifted and not column.floating and not self._is_plain
             may_pass = may_pass and self._settings.kind is MethodKind.OUT_OF_BAG
             if may_pass or each.low_text or each.high_text or index in beyond_donors:
-                limits[index] = with_grid(each, Grid.of(column), column.floating, self._settings.makes_values)
+                grid = Grid.of(column)
+                if each.open_tails and (ends := self._type_range(index)):
+                    grid = grid.within(*(end - column.origin for end in ends))
+                limits[index] = with_grid(each, grid, column.floating, self._settings.makes_values)
         return limits
 
     def _gaps(self, index: int) -> Array:

@@ -10,9 +10,12 @@ from gpumixgb.methods.tails import FEWEST_TAIL_DONORS, long_tails
 from gpumixgb.models.ridge import solve_normal_equations
 from gpumixgb.plan.outcome import sample_rows
 from gpumixgb.table.column import Kind
-from gpumixgb.table.matrix import Matrix
+from gpumixgb.table.matrix import Matrix, gather
 
-_SAMPLE_ROWS, _SAMPLE_CELLS, _PREDICTORS = 20_000, 1 << 21, 8
+_SAMPLE_ROWS, _SAMPLE_CELLS, _FEW_ROWS, _PREDICTORS = 20_000, 1 << 21, 1000, 8
+# Among so many outermost values, at least so many are distinct, and none is so many times as far from the
+# median as the one before it.
+_OUTERMOST, _FEWEST_DISTINCT, _JUMP = 30, 8, 3
 # At least this share of a tail's rows are gaps, and so many standard errors more than of all rows.
 _LEAST_SHARE, _CLEAR = 0.45, 3.5
 
@@ -27,12 +30,18 @@ def open_tails(matrix: Matrix, indices: Collection[int]) -> dict[int, tuple[int,
         if feature.kind not in (Kind.NUMBER, Kind.INTEGER) or not feature.gaps or terms.width < 2:
             continue
         cells = values[:, index][rows]
-        seen = xp.sort(cells[cells == cells])
-        if len(seen) < 3 * FEWEST_TAIL_DONORS or not (sides := long_tails(seen)):
+        gaps = xp.isnan(cells)
+        seen = xp.sort(cells[~gaps])
+        if len(seen) < 3 * FEWEST_TAIL_DONORS or len(seen) == len(cells) or not (sides := long_tails(seen)):
             continue
         design = terms.design(values, rows)[1:] if design is None else design
-        predictions = _predictions(design, cells, np.array(terms.columns) != index)
-        if sides := list(_full_of_gaps(predictions, cells != cells, sides)):
+        # A column that is mostly missing in the same rows cannot place them.
+        shared = xp.isnan(gather(values, rows[gaps][:_FEW_ROWS], terms.columns)).mean(axis=1)
+        predictions = _predictions(design, cells, to_host(shared) < 0.75)
+        sides = [
+            side for side in _full_of_gaps(predictions, gaps, sides) if _is_smooth(side * values[:, index])
+        ]
+        if sides:
             found[index] = tuple(sides)
     return found
 
@@ -58,3 +67,12 @@ def _full_of_gaps(predictions: Array, gaps: Array, sides: list[int]) -> Iterator
         share, count = float(gaps[outermost].mean()), int(outermost.sum())
         if share >= max(_LEAST_SHARE, overall + _CLEAR * (overall * (1 - overall) / count) ** 0.5):
             yield side
+
+
+def _is_smooth(column: Array) -> bool:
+    """Tell whether the largest values thin out as a tail does, and not as codes, typos or a few steps do."""
+    ordered = namespace(column).sort(column[column == column])
+    distances = to_host(ordered[-_OUTERMOST:] - ordered[len(ordered) // 2])
+    return len(np.unique(distances)) >= _FEWEST_DISTINCT and bool(
+        (distances[1:] <= _JUMP * distances[:-1]).all()
+    )

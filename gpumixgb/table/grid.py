@@ -1,6 +1,6 @@
 """The values that a column could hold, beyond those that it does, and how they get the column's type."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any
 
@@ -58,6 +58,9 @@ class Grid:
         step = _step(to_host(seen[:: len(seen) // _SAMPLE_ROWS + 1]))
         return cls(*step, low, high, zero, smallest, float(seen.mean()))
 
+    def within(self, low: float, high: float) -> "Grid":
+        return replace(self, low=max(self.low, low), high=min(self.high, high))
+
     @property
     def spacing(self) -> float:
         return self.step / 10**self.decimals
@@ -86,6 +89,15 @@ def _step(values: np.ndarray) -> tuple[float, float, int]:
             whole = units.astype("int64")
             return float(np.gcd.reduce(whole - whole[0]) or 1), float(whole.min()), decimals
     return 0.0, 0.0, 0
+
+
+def type_range(arrow_type: Any) -> tuple[float, float] | None:
+    """Give the ends of an integer or floating Arrow type. Others, as decimals, have none."""
+    if pa.types.is_integer(arrow_type):
+        return float((whole := np.iinfo(arrow_type.to_pandas_dtype())).min), float(whole.max)
+    if pa.types.is_floating(arrow_type):
+        return -(largest := float(np.finfo(arrow_type.to_pandas_dtype()).max)), largest
+    return None
 
 
 def ticks_per_day(time_type: Any) -> int:

@@ -80,7 +80,7 @@ RECORDS: dict[str, tuple[type, dict[str, str]]] = {
     "findings": (Findings, _keys("skipped latent hidden implied equations grids floors answered_shares")),
     "matching": (Matching, _keys("model donors order keys k as_probability strata shift tilt tails")),
     "tilt": (Tilt, _keys("terms statistics residuals coefficients")),
-    "value statistics": (ValueStatistics, _keys("table low steps")),
+    "value statistics": (ValueStatistics, _keys("table low steps largest_square")),
     "tail": (Tail, _keys("side donor label slope reach")),
     "prediction": (Prediction, _keys("model output")),
     "output": (Output, _keys("value")),
