@@ -124,6 +124,11 @@ def test_codes_and_steps_are_not_extended(convert):
     assert gm.impute(table.assign(cost=convert(table.cost)), m=1, seed=1).donors("cost") is not None
 
 
+def test_a_long_tail_under_a_repeated_name_is_filled():
+    table = costs()[1].set_axis(["a", "a", "bill"], axis=1)
+    assert gm.impute(table, m=1, seed=1, device="cpu")[0].notna().all(axis=None)
+
+
 def test_a_tail_is_found_beside_a_column_with_the_same_gaps():
     table = costs()[1]
     table["again"] = table.cost * np.exp(np.random.default_rng(1).normal(0, 0.5, len(table)))

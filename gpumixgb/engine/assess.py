@@ -11,8 +11,8 @@ from gpumixgb.engine.run import open_part
 from gpumixgb.methods.base import Step
 from gpumixgb.methods.boosting import EarlyStopping
 from gpumixgb.methods.mixgb import Mixgb
+from gpumixgb.methods.pilot import tune
 from gpumixgb.methods.streams import Purpose, Streams
-from gpumixgb.methods.tuning import tune
 from gpumixgb.models.softmax import class_probabilities
 from gpumixgb.plan.setup import Setup
 from gpumixgb.table.matrix import gather

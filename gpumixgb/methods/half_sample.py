@@ -12,6 +12,7 @@ from gpumixgb.methods.base import Context, Fitter, Sampler, Step
 from gpumixgb.methods.few_donors import fit_few_donors
 from gpumixgb.methods.mixgb import output_for
 from gpumixgb.methods.model import Model
+from gpumixgb.methods.pilot import tune
 from gpumixgb.methods.resampling import Split
 from gpumixgb.methods.samplers import (
     MOST_KEPT_DONORS,
@@ -26,7 +27,7 @@ from gpumixgb.methods.samplers import (
 from gpumixgb.methods.strata import FEWEST_DONORS, PropensityStrata
 from gpumixgb.methods.tails import FEWEST_TAIL_DONORS, Tail
 from gpumixgb.methods.tilting import Tilt
-from gpumixgb.methods.tuning import Tuning, tune
+from gpumixgb.methods.tuning import Tuning
 from gpumixgb.models.ridge import AMPLE_ROWS
 
 # The iterations of the burn-in only bring a chain near its stationary distribution, so they do with

@@ -15,11 +15,12 @@ from gpumixgb.methods.constant import ConstantColumn
 from gpumixgb.methods.half_sample import HalfSampleFitter
 from gpumixgb.methods.mixgb import output_for
 from gpumixgb.methods.model import Model
+from gpumixgb.methods.pilot import tune
 from gpumixgb.methods.residuals import Memory, ResidualModel, RowFit
 from gpumixgb.methods.samplers import Matching, Output, Prediction, thinned
 from gpumixgb.methods.selection import fit_log_spread
 from gpumixgb.methods.spells import Persistence, SpellSampler
-from gpumixgb.methods.tuning import Tuning, tune
+from gpumixgb.methods.tuning import Tuning
 
 _PILOT_ROWS, _ROUGH_ROWS = 10_000, 2000
 _ROUGH_DIVISOR, _MOST_CELLS = 8, 1 << 24

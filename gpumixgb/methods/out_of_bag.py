@@ -1,6 +1,6 @@
 """The default method, "mixgb-oob". docs/methods.md gives the reason for each part.
 
-A pilot chain chooses what need not differ between chains: see tuning.py. A column's step is in
+A pilot chain chooses what need not differ between chains: see pilot.py. A column's step is in
 half_sample.py. It is taken in two parts where a column has a spike, in blocks where columns go missing
 together, and with a mixed model where the rows have clusters.
 """

@@ -1,5 +1,6 @@
 """A study's options, and what the table itself shows, as one rule for each column that is drawn."""
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -120,6 +121,8 @@ class Study:
         found = find_dependence(self._matrix, self._columns, self._fillable, unruled, derived)
         # A follow-up's gaps say little of its tail, as most are rows that it does not apply to.
         others = {index_of.get(position) for position in in_where} | found.sparse | found.few
+        counts = Counter(self._table.names)  # Limits are kept by name.
+        others |= {index for index, feature in enumerate(self._matrix.features) if counts[feature.name] > 1}
         tails = open_tails(self._matrix, [index for index in self._fillable if index not in others])
         found.open_tails = {index: sides for index, sides in tails.items() if self._type_range(index)}
         return found
