@@ -40,7 +40,7 @@ _MOST_ROUNDS, _PATIENCE, _LEAST_GAIN, _LITTLE_GAIN = 100, 3, 1e-3, 0.15
 _USEFUL_SHARE, _MOST_TREE_COLUMNS = 0.99, 16
 # Float32 sums of products serve while no combination of the terms and the label is nearer to constant.
 _LEAST_EIGENVALUE = 1e-3
-# Their penalty is too much for a column of which the terms leave less than this share unexplained.
+# The penalty that they need is too much where the terms leave less than this share unexplained.
 _NEARLY_EXACT = 0.01
 # A tilt's statistics are cut off where so many donors for each of its terms lie further out.
 _MOST_TILT_TERMS, _FEWEST_TILT_TERMS, _EXTREMES_PER_TERM = 20, 2, 2
