@@ -14,6 +14,7 @@ from gpumixgb.device import choose
 from gpumixgb.engine.assess import cross_validated_rounds
 from gpumixgb.engine.trial import choose_outcome_model, is_undecided
 from gpumixgb.errors import InputError
+from gpumixgb.methods.linear import INDICATORS_EACH, INDICATORS_IN_ALL
 from gpumixgb.options import Options, is_auto
 from gpumixgb.plan.clusters import detect
 from gpumixgb.plan.ids import candidates
@@ -30,7 +31,7 @@ _LIBRARIES = 300_000_000  # Bytes that a worker holds before it has any data.
 # Bytes that a block takes while it is imputed, beside the copies of its frame.
 _FRAME_COPIES, _PER_CELL, _PER_ROW, _PER_FILL = 3, 16, 400, 16
 # A row's further bytes in a mixed model: for each column, and for each level that gets an indicator.
-_MIXED_PER_CELL, _PER_INDICATOR, _INDICATORS_EACH, _INDICATORS_IN_ALL = 24, 32, 31, 256
+_MIXED_PER_CELL, _PER_INDICATOR = 24, 32
 _SAMPLE_CELLS, _FEWEST_SAMPLED, _MOST_SAMPLED = 2_000_000, 2000, 50_000
 _OF_ALL_ROWS = re.compile(r"\b(center|scale|standardize|poly(?![^+]*\braw\s*=\s*True))\s*\(")
 
@@ -41,7 +42,7 @@ def rows_that_fit(survey: Survey, m: int, memory: Memory, has_clusters: bool) ->
     engine = _PER_ROW + _PER_CELL * (len(survey.columns) + len(gaps)) + _PER_FILL * m * sum(gaps)
     if has_clusters:
         levels = [len(column.levels) for column in survey.columns if column.levels is not None]
-        indicators = min(sum(min(count, _INDICATORS_EACH) for count in levels), _INDICATORS_IN_ALL)
+        indicators = min(sum(min(count, INDICATORS_EACH) for count in levels), INDICATORS_IN_ALL)
         engine += _MIXED_PER_CELL * len(survey.columns) + _PER_INDICATOR * indicators
     frames = _FRAME_COPIES * survey.size / survey.rows
     host = memory.host - _LIBRARIES

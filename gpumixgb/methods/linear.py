@@ -11,7 +11,7 @@ from gpumixgb.device import Array, launch, namespace, on_gpu, row_chunks, to_hos
 from gpumixgb.table.matrix import Feature, gather
 
 # A category gets indicators for its commonest levels: at most the first number, and about the second in all.
-_INDICATORS_EACH, _INDICATORS_IN_ALL = 31, 256
+INDICATORS_EACH, INDICATORS_IN_ALL = 31, 256
 # The factors of a product are cut off at this many standard deviations, so that an outlier is not squared.
 _FACTOR_LIMIT = 4.0
 # On the CPU: copying a cell costs so many multiplications in place; few rows gain nothing by avoiding it; and
@@ -47,7 +47,7 @@ class LinearTerms:
     def of(cls, features: Sequence[Feature], has_gaps: bool) -> "LinearTerms":
         plain = [index for index, feature in enumerate(features) if feature.levels <= 2]
         coded = [index for index, feature in enumerate(features) if feature.levels > 2]
-        most = min(max(_INDICATORS_IN_ALL // max(len(coded), 1), 2), _INDICATORS_EACH)
+        most = min(max(INDICATORS_IN_ALL // max(len(coded), 1), 2), INDICATORS_EACH)
         pairs = [(index, code) for index in coded for code in range(min(features[index].levels - 1, most))]
         return cls(plain + [index for index, _ in pairs], [code for _, code in pairs], has_gaps)
 
